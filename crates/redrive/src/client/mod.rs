@@ -1,0 +1,92 @@
+//! The connection to a store, through which everything else is reached.
+
+mod batcher;
+mod feed;
+mod pending;
+mod send;
+
+use std::fmt;
+use std::sync::Arc;
+
+use self::batcher::Batcher;
+pub use self::feed::Feed;
+pub use self::pending::{Found, Pending, PendingList, State};
+pub use self::send::Sending;
+use crate::limits::check_name;
+use crate::store::{self, Options, Store};
+use crate::time::Clock;
+use crate::{Result, Worker};
+
+/// Connects to the store at a URL such as `sqlite://jobs.db`, creating it if there is none.
+pub async fn connect(url: &str) -> Result<Client> {
+    Client::new(url, Options { create: true, ..Options::default() }).await
+}
+
+/// Connects to a store that exists, or fails with [`Error::NoStore`](crate::Error::NoStore).
+pub async fn open(url: &str) -> Result<Client> {
+    Client::new(url, Options::default()).await
+}
+
+/// Sends messages, starts workers, and looks after queues and dead letters.
+///
+/// Clones share one connection, and sends that are in flight together share one commit.
+#[derive(Clone)]
+pub struct Client {
+    pub(crate) store: Arc<dyn Store>,
+    pub(crate) clock: Clock,
+    url: Arc<str>,
+    batcher: Arc<Batcher>,
+}
+
+impl Client {
+    pub(crate) async fn new(url: &str, options: Options) -> Result<Self> {
+        let clock = options.clock.clone();
+        Ok(Self { store: store::open(url, options).await?, clock, url: url.trim().into(), batcher: Arc::default() })
+    }
+
+    /// It may hold a password.
+    #[cfg_attr(not(feature = "command"), expect(dead_code))]
+    pub(crate) fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// A worker with no handlers yet.
+    pub fn worker(&self) -> Worker {
+        Worker::new(self.clone())
+    }
+
+    /// Stops every worker from claiming the queue's messages. Running attempts finish, and sends go on.
+    pub async fn pause(&self, queue: &str) -> Result<()> {
+        check_name("queue", queue)?;
+        self.store.pause(queue, true).await
+    }
+
+    /// Undoes [`pause`](Self::pause).
+    pub async fn resume(&self, queue: &str) -> Result<()> {
+        check_name("queue", queue)?;
+        self.store.pause(queue, false).await
+    }
+
+    /// Tells the live workers, or those that serve a queue, to shut down as they do on SIGTERM.
+    /// Returns how many were told.
+    pub async fn stop(&self, queue: Option<&str>) -> Result<usize> {
+        let mut workers = self.live_workers().await?;
+        workers.retain(|(_, worker)| queue.is_none_or(|queue| worker.serving(queue).is_some()));
+        self.store.stop(workers.iter().map(|(token, _)| *token).collect()).await?;
+        Ok(workers.len())
+    }
+
+    /// The one queue named, or else all of them.
+    pub(crate) async fn queues_within(&self, queue: Option<&str>) -> Result<Vec<Arc<str>>> {
+        match queue {
+            Some(queue) => check_name("queue", queue).map(|()| vec![queue.into()]),
+            None => Ok(self.store.queues().await?.into_iter().map(|queue| queue.name.into()).collect()),
+        }
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").finish_non_exhaustive()
+    }
+}

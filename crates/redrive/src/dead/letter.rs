@@ -1,0 +1,120 @@
+//! A dead letter, as it is shown, exported and imported.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::cause::{bury, cause_id};
+use crate::limits::check_name;
+use crate::message::{Died, Progress, Record};
+use crate::store::{Entry, Spot, Stored};
+use crate::text::{clean_error, clean_kind};
+use crate::time::{timestamp, to_milli};
+use crate::{Attempt, Client, Error, Message, Reason, Result};
+
+/// A message that could not succeed, with all that is known about why.
+///
+/// Its JSON is the export format, and [`Client::import`] loses nothing of it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Letter {
+    /// The message, exactly as it was sent.
+    #[serde(flatten)]
+    pub message: Message,
+    /// The handler that it died under, if any.
+    pub handler: Option<String>,
+    /// Why it is dead.
+    pub reason: Reason,
+    /// The last error's class.
+    pub error_kind: String,
+    /// The last error's text.
+    pub error: String,
+    /// The id of its [`Cause`](super::Cause).
+    #[serde(default)]
+    pub cause: String,
+    /// Attempts spent since it was sent or last replayed.
+    #[serde(default)]
+    pub attempts: u32,
+    /// How many times it has been replayed.
+    #[serde(default)]
+    pub replays: u32,
+    /// How many times it may be.
+    #[serde(default = "default_max_replays")]
+    pub max_replays: u32,
+    /// When it died.
+    #[serde(with = "crate::time::as_millis")]
+    pub failed_at: Timestamp,
+    /// Its first and its latest 20 failed attempts, across replays.
+    #[serde(default)]
+    pub history: Vec<Attempt>,
+}
+
+fn default_max_replays() -> u32 {
+    super::MAX_REPLAYS
+}
+
+impl Letter {
+    pub(crate) fn read(queue: &str, spot: &Spot, stored: &Stored) -> Self {
+        let Record { message, progress, .. } = Record::read(queue, stored);
+        let damaged = || Died { reason: Reason::Undecodable, handler: None, error_kind: "damaged".into(), error: "its record is damaged".into(), max_replays: super::MAX_REPLAYS };
+        let Died { reason, handler, error_kind, error, max_replays } = progress.died.unwrap_or_else(damaged);
+        let cause = cause_id(spot.group, &message.type_name, handler.as_deref(), &error_kind);
+        let Progress { attempts, replays, history, .. } = progress;
+        Self { message, handler, reason, error_kind, error, cause, attempts, replays, max_replays, failed_at: timestamp(spot.failed_at), history }
+    }
+
+    /// Whether a replay refuses it, unless told to go past the limit.
+    pub fn is_at_limit(&self) -> bool {
+        self.replays >= self.max_replays
+    }
+
+    /// Checks it against the [`limits`](crate::limits), as importing does.
+    pub fn check(&self) -> Result<()> {
+        self.handler.as_deref().map_or(Ok(()), |handler| check_name("handler", handler))?;
+        self.message.check()
+    }
+
+    /// The letter as a store takes it, with its key let through, and the progress that it has.
+    pub(super) fn unpack(self) -> (Entry, Progress) {
+        let mut entry = self.message.entry();
+        entry.key.iter_mut().for_each(|key| key.checked = false);
+        let mut progress = Progress { attempts: self.attempts, replays: self.replays, ..Progress::default() };
+        for attempt in self.history {
+            let (worker, error_kind, error) = (clean_kind(&attempt.worker), clean_kind(&attempt.error_kind), clean_error(&attempt.error));
+            progress.remember(Attempt { worker, error_kind, error, ..attempt });
+        }
+        (entry, progress)
+    }
+
+    fn into_entry(self) -> (String, Entry) {
+        let (error_kind, error) = (clean_kind(&self.error_kind), clean_error(&self.error));
+        let died = Died { reason: self.reason, handler: self.handler.clone(), error_kind, error, max_replays: self.max_replays };
+        let (message, failed_at) = (self.message.clone(), to_milli(self.failed_at.as_microsecond()));
+        let (entry, progress) = self.unpack();
+        let (death, progress) = bury(&message, progress, died);
+        (message.queue, Entry { progress: Some(progress), dead: Some((death, failed_at)), ..entry })
+    }
+}
+
+/// What [`Client::import`] did.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Imported {
+    /// Letters added.
+    pub imported: u64,
+    /// Letters left out because their queue already holds their id.
+    pub duplicates: u64,
+}
+
+impl Client {
+    /// Adds dead letters, such as those of another store. If one is not valid, none is added.
+    pub async fn import(&self, letters: impl IntoIterator<Item = Letter>) -> Result<Imported> {
+        let entries = letters.into_iter().map(|letter| match letter.check() {
+            Ok(()) => Ok(letter.into_entry()),
+            Err(error) => Err(Error::Invalid(format!("letter {}: {error}", letter.message.id))),
+        });
+        let entries = entries.collect::<Result<_>>()?;
+        let sent = self.admit_all(entries, false).await?;
+        let duplicates = sent.iter().filter(|sent| sent.duplicate).count() as u64;
+        Ok(Imported { imported: sent.len() as u64 - duplicates, duplicates })
+    }
+}

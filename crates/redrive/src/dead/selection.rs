@@ -1,0 +1,179 @@
+//! The dead letters that a filter picked at one moment.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use super::cause::{Cause, Label, cause_id};
+use super::scan::{Hit, Letters};
+use crate::store::{Found, Group, GroupId, Lookup, Spot};
+use crate::text::mask;
+use crate::time::{Micros, timestamp};
+use crate::{Client, Filter, Reason, Result};
+
+/// The dead letters that matched a filter when [`Client::dead`] was called.
+///
+/// Letters that die later are no part of it. So a replay ends even while its letters die again, and
+/// deleting takes no more than was counted.
+#[derive(Clone)]
+pub struct Selection {
+    pub(super) client: Client,
+    pub(super) filter: Filter,
+    pub(super) parts: Vec<Arc<Part>>,
+    pub(super) on_progress: Arc<dyn Fn(u64) + Send + Sync>,
+}
+
+/// One group of one queue.
+pub(super) struct Part {
+    pub(super) queue: Arc<str>,
+    pub(super) group: Group,
+    pub(super) label: Option<Label>,
+    /// The queue's latest death when the selection was made.
+    pub(super) serial: i64,
+    /// The only letters to look at, when the filter names ids or a key.
+    pub(super) spots: Option<Vec<Spot>>,
+    /// Whether a letter must be read to tell if it matches.
+    pub(super) must_read: bool,
+}
+
+impl Part {
+    fn cause(&self) -> String {
+        let label = self.label.clone().unwrap_or_else(|| Label::mixed(Reason::Imported));
+        cause_id(self.group.id, &label.type_name, label.handler.as_deref(), &label.error_kind)
+    }
+}
+
+impl Client {
+    /// Selects dead letters.
+    pub async fn dead(&self, filter: Filter) -> Result<Selection> {
+        filter.check()?;
+        let mut parts = Vec::new();
+        for queue in self.queues_within(filter.queue.as_deref()).await? {
+            let mut named = self.named_spots(&queue, &filter).await?;
+            let groups = self.store.groups(&queue, filter.period()).await?;
+            for group in groups.groups {
+                let label = Label::read(group.id, &group.label);
+                let spots = named.as_mut().map(|named| named.remove(&group.id).unwrap_or_default());
+                let must_read = label.is_none() || spots.is_some() || filter.search.is_some();
+                let part = Part { queue: queue.clone(), group, label, serial: groups.serial, spots, must_read };
+                let matches = |label: &Label| filter.matches_group(&label.type_name, label.handler.as_deref(), Some(&part.cause()), Some(label.reason));
+                if part.label.as_ref().is_none_or(matches) {
+                    parts.push(Arc::new(part));
+                }
+            }
+        }
+        Ok(Selection { client: self.clone(), filter, parts, on_progress: Arc::new(drop) })
+    }
+
+    async fn named_spots(&self, queue: &str, filter: &Filter) -> Result<Option<HashMap<GroupId, Vec<Spot>>>> {
+        let lookups = match &filter.key {
+            _ if !filter.ids.is_empty() => filter.unique_ids().into_iter().map(Lookup::Id).collect(),
+            Some(key) => vec![Lookup::DeadKey(key.clone())],
+            None => return Ok(None),
+        };
+        let mut spots: HashMap<_, Vec<_>> = HashMap::new();
+        for lookup in lookups {
+            for found in self.store.find(queue, lookup).await? {
+                if let Found::Dead(spot) = found {
+                    spots.entry(spot.group).or_default().push(spot);
+                }
+            }
+        }
+        Ok(Some(spots))
+    }
+}
+
+impl Selection {
+    /// Calls the function with the size of each page that a replay or a deletion has dealt with.
+    #[must_use]
+    pub fn on_progress(self, report: impl Fn(u64) + Send + Sync + 'static) -> Self {
+        Self { on_progress: Arc::new(report), ..self }
+    }
+
+    /// The letters, oldest failure first unless the filter says [`latest`](Filter::latest).
+    pub fn letters(&self) -> Letters {
+        Letters::new(self, &self.parts, self.filter.latest, true)
+    }
+
+    /// The letters' spots. A letter is read only if the filter needs it.
+    pub(super) fn hits(&self, parts: &[Arc<Part>]) -> Letters {
+        Letters::new(self, parts, self.filter.latest, false)
+    }
+
+    /// How many letters there are.
+    pub async fn count(&self) -> Result<u64> {
+        Ok(self.count_all().await?.min(self.filter.limit.unwrap_or(u64::MAX)))
+    }
+
+    /// How many there would be without the filter's limit.
+    pub async fn count_all(&self) -> Result<u64> {
+        let (to_read, counted): (Vec<_>, Vec<_>) = self.parts.iter().cloned().partition(|part| part.must_read);
+        let (mut hits, mut count) = (self.hits(&to_read).unlimited(), counted.iter().map(|part| part.group.count).sum());
+        while hits.next_hit().await?.is_some() {
+            count += 1;
+        }
+        Ok(count)
+    }
+
+    /// What went wrong, the commonest first. The filter's limit counts causes here, and
+    /// [`latest`](Filter::latest) puts the most recent first.
+    pub async fn causes(&self) -> Result<Vec<Cause>> {
+        let mut causes = BTreeMap::new();
+        let (to_read, counted): (Vec<_>, Vec<_>) = self.parts.iter().cloned().partition(|part| part.must_read);
+        for part in counted {
+            let Part { group, label: Some(label), .. } = &*part else { continue };
+            tally(&mut causes, part.cause(), &part.queue, label.reason, || label.clone(), group.count, [group.first, group.last]);
+        }
+        let mut hits = self.hits(&to_read).unlimited();
+        while let Some(Hit { part, spot, letter: Some(letter) }) = hits.next_hit().await? {
+            let label = || match &part.label {
+                Some(label) => label.clone(),
+                None if spot.group == GroupId::default() => Label::mixed(letter.reason),
+                None => Label { type_name: letter.message.type_name.clone(), masked: mask(&letter.error), ..Label::mixed(letter.reason) },
+            };
+            tally(&mut causes, letter.cause.clone(), &part.queue, letter.reason, label, 1, [spot.failed_at; 2]);
+        }
+        let mut causes: Vec<_> = causes.into_values().collect();
+        match self.filter.latest {
+            true => causes.sort_by_key(|cause| std::cmp::Reverse(cause.last_failed_at)),
+            false => causes.sort_by_key(|cause| std::cmp::Reverse(cause.count)),
+        }
+        causes.truncate(self.filter.limit.map_or(usize::MAX, |limit| limit as usize));
+        Ok(causes)
+    }
+
+    /// Deletes the letters for good, and returns how many.
+    pub async fn delete(&self) -> Result<u64> {
+        let (mut hits, mut deleted) = (self.hits(&self.parts), 0);
+        while let Some(page) = hits.next_page().await? {
+            for (queue, spots) in by_queue(page.iter().map(|pick| (&pick.part.queue, pick.spot))) {
+                deleted += self.client.store.delete(queue, spots).await?;
+            }
+            (self.on_progress)(page.len() as u64);
+        }
+        Ok(deleted)
+    }
+}
+
+fn tally(causes: &mut BTreeMap<String, Cause>, id: String, queue: &str, reason: Reason, label: impl FnOnce() -> Label, count: u64, times: [Micros; 2]) {
+    let [first_failed_at, last_failed_at] = times.map(timestamp);
+    let cause = causes.entry(id).or_insert_with_key(|id| {
+        let Label { type_name, handler, error_kind, masked, .. } = label();
+        Cause { cause: id.clone(), count: 0, queues: Vec::new(), type_name, handler, reasons: Vec::new(), error_kind, error: masked, first_failed_at, last_failed_at }
+    });
+    cause.count += count;
+    cause.first_failed_at = cause.first_failed_at.min(first_failed_at);
+    cause.last_failed_at = cause.last_failed_at.max(last_failed_at);
+    if !cause.queues.iter().any(|known| known == queue) {
+        cause.queues.push(queue.into());
+    }
+    if !cause.reasons.contains(&reason) {
+        cause.reasons.push(reason);
+    }
+}
+
+/// Sorts items into their queues, keeping the order within each.
+pub(super) fn by_queue<'a, T>(items: impl Iterator<Item = (&'a Arc<str>, T)>) -> BTreeMap<&'a str, Vec<T>> {
+    let mut queues: BTreeMap<&str, Vec<T>> = BTreeMap::new();
+    items.for_each(|(queue, item)| queues.entry(queue).or_default().push(item));
+    queues
+}

@@ -1,0 +1,159 @@
+//! Picking messages and dead letters.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+
+use crate::dead::{self, Letter};
+use crate::error::{Result, require};
+use crate::limits::check_name;
+use crate::message::Record;
+use crate::store::Period;
+use crate::time::to_milli;
+use crate::{Id, Message, Reason};
+
+/// Picks messages or dead letters. All that is set must hold; the default picks everything.
+///
+/// ```
+/// let filter = redrive::Filter::all().queue("payments").search("timed out").latest().limit(20);
+/// ```
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+#[must_use]
+pub struct Filter {
+    /// Any of these ids.
+    pub ids: Vec<Id>,
+    /// The idempotency key.
+    pub key: Option<String>,
+    /// The queue.
+    pub queue: Option<String>,
+    /// The message type.
+    pub type_name: Option<String>,
+    /// The handler's name.
+    pub handler: Option<String>,
+    /// A [cause](crate::dead::Cause)'s id.
+    pub cause: Option<String>,
+    /// Why it died.
+    pub reason: Option<Reason>,
+    /// Text in the error, payload, headers, type, keys or original's id, in any letter case.
+    pub search: Option<String>,
+    /// Failed at or after this millisecond.
+    pub failed_from: Option<Timestamp>,
+    /// Failed at or before this millisecond.
+    pub failed_to: Option<Timestamp>,
+    /// Starts from the latest failure, not the oldest. For dead letters only.
+    pub latest: bool,
+    /// Takes only the first so many of those that match.
+    pub limit: Option<u64>,
+}
+
+macro_rules! setters {
+    ($($field:ident: $type:ty),*) => {$(
+        #[doc = concat!("Sets [`", stringify!($field), "`](#structfield.", stringify!($field), ").")]
+        pub fn $field(self, $field: $type) -> Self {
+            Self { $field: Some($field.into()), ..self }
+        }
+    )*};
+}
+
+/// What a filter looks at.
+pub(crate) struct Subject<'a> {
+    message: &'a Message,
+    handler: Option<&'a str>,
+    cause: Option<String>,
+    reason: Option<Reason>,
+    failed_at: Option<Timestamp>,
+    /// The kind and the text.
+    error: [&'a str; 2],
+}
+
+impl<'a> Subject<'a> {
+    pub(crate) fn dead(letter: &'a Letter) -> Self {
+        let Letter { message, handler, cause, reason, failed_at, error_kind, error, .. } = letter;
+        Self { message, handler: handler.as_deref(), cause: Some(cause.clone()), reason: Some(*reason), failed_at: Some(*failed_at), error: [error_kind, error] }
+    }
+
+    /// A message that is not dead answers to its last failure, and to the death that it was replayed from.
+    pub(crate) fn alive(Record { message, progress, .. }: &'a Record) -> Self {
+        let (died, last) = (progress.died.as_ref(), progress.history.last());
+        Self {
+            message,
+            handler: died.map_or(&message.split_for, |died| &died.handler).as_deref(),
+            cause: died.map(|died| dead::cause_of(&message.type_name, died)),
+            reason: died.map(|died| died.reason),
+            failed_at: last.map(|last| last.at),
+            error: last.map_or(["", ""], |last| [&last.error_kind, &last.error]),
+        }
+    }
+
+    fn holds_text(&self, text: &str) -> bool {
+        let Message { type_name, key, order_key, original, headers, payload, .. } = self.message;
+        let (text, payload, original) = (text.to_lowercase(), String::from_utf8_lossy(payload), original.map(|id| id.to_string()));
+        let names = [key, order_key, &original].into_iter().flatten().chain([type_name]).chain(headers.values());
+        self.error.into_iter().chain(names.map(String::as_str)).chain([&*payload]).any(|field| field.to_lowercase().contains(&text))
+    }
+}
+
+impl Filter {
+    /// Picks everything.
+    pub fn all() -> Self {
+        Self::default()
+    }
+
+    /// Adds to [`ids`](#structfield.ids).
+    pub fn id(mut self, id: Id) -> Self {
+        self.ids.push(id);
+        self
+    }
+
+    setters!(key: impl Into<String>, queue: impl Into<String>, type_name: impl Into<String>, handler: impl Into<String>);
+    setters!(cause: impl Into<String>, reason: Reason, search: impl Into<String>, failed_from: Timestamp, failed_to: Timestamp, limit: u64);
+
+    /// Sets [`latest`](#structfield.latest).
+    pub fn latest(self) -> Self {
+        Self { latest: true, ..self }
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        self.key.as_deref().map_or(Ok(()), |key| check_name("key", key))?;
+        // As from a variable that was not set. It would pick everything.
+        require!(self.search.as_deref() != Some(""), "the text to search for is empty; give some, or leave it out");
+        let is_cause = |cause: &str| cause.len() == 12 && cause.bytes().all(|byte| byte.is_ascii_hexdigit());
+        require!(self.cause.as_deref().is_none_or(is_cause), "a cause is 12 hex digits; copy one from the list of causes");
+        let Period { from, to } = self.period();
+        require!(from <= to, "the period ends before it starts; swap the two times");
+        Ok(())
+    }
+
+    pub(crate) fn check_for_pending(&self) -> Result<()> {
+        require!(!self.latest, "only dead letters can be taken from the latest; narrow the filter instead");
+        self.check()
+    }
+
+    pub(crate) fn unique_ids(&self) -> BTreeSet<Id> {
+        self.ids.iter().copied().collect()
+    }
+
+    pub(crate) fn period(&self) -> Period {
+        let bound = |time: Option<Timestamp>, open| time.map_or(open, |time| to_milli(time.as_microsecond()));
+        Period { from: bound(self.failed_from, Period::ALL.from), to: bound(self.failed_to, Period::ALL.to) }
+    }
+
+    /// The part of the filter that is the same for a whole group of dead letters.
+    pub(crate) fn matches_group(&self, type_name: &str, handler: Option<&str>, cause: Option<&str>, reason: Option<Reason>) -> bool {
+        self.type_name.as_deref().is_none_or(|wanted| wanted == type_name)
+            && self.handler.as_deref().is_none_or(|wanted| Some(wanted) == handler)
+            && self.cause.as_deref().is_none_or(|wanted| cause.is_some_and(|cause| cause.eq_ignore_ascii_case(wanted)))
+            && self.reason.is_none_or(|wanted| Some(wanted) == reason)
+    }
+
+    /// Checks all but the queue and the ids, by which the subject was fetched.
+    pub(crate) fn matches(&self, subject: &Subject) -> bool {
+        let Period { from, to } = self.period();
+        let in_period = |time: Timestamp| (from..=to).contains(&time.as_microsecond());
+        self.matches_group(&subject.message.type_name, subject.handler, subject.cause.as_deref(), subject.reason)
+            && (self.key.is_none() || self.key == subject.message.key)
+            && (self.failed_from.or(self.failed_to).is_none() || subject.failed_at.is_some_and(in_period))
+            && self.search.as_deref().is_none_or(|text| subject.holds_text(text))
+    }
+}

@@ -1,0 +1,96 @@
+//! What a handler can know and reach during an attempt.
+
+use std::any::{Any, TypeId, type_name};
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, OnceLock};
+
+use jiff::Timestamp;
+use tokio_util::sync::CancellationToken;
+
+use crate::{Client, Id, Message};
+
+/// The message and the attempt that a handler is running. It is cheap to clone.
+#[derive(Clone)]
+pub struct Context(pub(crate) Arc<Attempted>);
+
+pub(crate) struct Attempted {
+    pub(crate) message: Message,
+    pub(crate) attempt: u32,
+    pub(crate) max_attempts: u32,
+    pub(crate) replays: u32,
+    pub(crate) handler: Option<Arc<str>>,
+    pub(crate) shared: Arc<Shared>,
+    /// Made when first asked for: most handlers never do.
+    pub(crate) cancellation: OnceLock<CancellationToken>,
+}
+
+/// What all of a worker's attempts share.
+#[derive(Clone)]
+pub(crate) struct Shared {
+    pub(crate) client: Client,
+    pub(crate) state: HashMap<TypeId, Arc<dyn Any + Send + Sync>>,
+}
+
+impl Context {
+    /// The message's id. It is the same on every retry and replay, so pass it on as the
+    /// `Idempotency-Key` of whatever the handler calls.
+    pub fn id(&self) -> Id {
+        self.0.message.id
+    }
+
+    /// This attempt's number, from 1. A replay starts again at 1.
+    pub fn attempt(&self) -> u32 {
+        self.0.attempt
+    }
+
+    /// The number of the last attempt that the policy allows.
+    pub fn max_attempts(&self) -> u32 {
+        self.0.max_attempts
+    }
+
+    /// How many times the message has been replayed.
+    pub fn replays(&self) -> u32 {
+        self.0.replays
+    }
+
+    /// When the message was sent.
+    pub fn sent_at(&self) -> Timestamp {
+        self.0.message.sent_at
+    }
+
+    /// The message's headers.
+    pub fn headers(&self) -> &BTreeMap<String, String> {
+        &self.0.message.headers
+    }
+
+    /// The whole message, with its type, keys and exact payload.
+    pub fn message(&self) -> &Message {
+        &self.0.message
+    }
+
+    /// The name of the handler that is running.
+    pub fn handler(&self) -> &str {
+        self.0.handler.as_deref().unwrap_or(&self.0.message.type_name)
+    }
+
+    /// Cancelled when the attempt is cut off: at its timeout, at the end of the grace period, or when
+    /// its lease is lost. The handler's future is dropped then; the token is for work that it spawned.
+    pub fn cancellation(&self) -> &CancellationToken {
+        self.0.cancellation.get_or_init(CancellationToken::new)
+    }
+
+    /// The worker's client, for sending further messages.
+    pub fn client(&self) -> &Client {
+        &self.0.shared.client
+    }
+
+    /// The value of this type that was given to [`Worker::state`](crate::Worker::state).
+    ///
+    /// # Panics
+    ///
+    /// If there is none. Like any panic in a handler, that fails the attempt.
+    pub fn state<T: Any>(&self) -> &T {
+        let state = self.0.shared.state.get(&TypeId::of::<T>()).and_then(|state| state.downcast_ref());
+        state.unwrap_or_else(|| panic!("the worker has no state of type {}; pass one to Worker::state", type_name::<T>()))
+    }
+}

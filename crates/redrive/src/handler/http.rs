@@ -1,0 +1,192 @@
+//! A request to an endpoint for each attempt.
+
+use std::time::{Duration, SystemTime};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use futures_util::future::BoxFuture;
+use hmac::{Hmac, KeyInit, Mac};
+use percent_encoding::{CONTROLS, utf8_percent_encode};
+use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
+use reqwest::{Client, Method, Response, Url, redirect};
+use serde::de::IgnoredAny;
+use sha2::Sha256;
+
+use super::{Context, Failure, Handler, HandlerResult, IntoHandler, Run, Verb};
+use crate::error::{Error, Result, require};
+use crate::limits;
+
+/// Once the status has come, a slow body must not turn it into a timeout.
+const BODY_WAIT: Duration = Duration::from_secs(2);
+
+/// Posts the payload to a URL, with `Idempotency-Key`, `Redrive-Type` and `Redrive-Attempt`.
+///
+/// A 2xx is done. Network errors, 408, 409, 425, 429 and 5xx but 501 are retried, honouring
+/// `Retry-After`. The rest are permanent, redirects too. The reply's body is the error.
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Http {
+    url: String,
+    method: Option<String>,
+    headers: Vec<(String, String)>,
+    secret: Option<String>,
+    statuses: Vec<(u16, Option<Verb>)>,
+}
+
+impl Http {
+    /// Calls this URL.
+    pub fn new(url: impl Into<String>) -> Self {
+        Self { url: url.into(), ..Self::default() }
+    }
+
+    /// Uses this method in place of POST.
+    pub fn method(self, method: impl Into<String>) -> Self {
+        Self { method: Some(method.into()), ..self }
+    }
+
+    /// Adds a header to every request.
+    pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.headers.push((name.into(), value.into()));
+        self
+    }
+
+    /// Signs requests as Standard Webhooks does. The secret is `whsec_` and base64.
+    pub fn secret(self, secret: impl Into<String>) -> Self {
+        Self { secret: Some(secret.into()), ..self }
+    }
+
+    /// Counts these statuses as done.
+    pub fn done(self, statuses: impl IntoIterator<Item = u16>) -> Self {
+        self.treat(statuses, None)
+    }
+
+    /// Retries these statuses.
+    pub fn retry(self, statuses: impl IntoIterator<Item = u16>) -> Self {
+        self.treat(statuses, Some(Verb::RETRY))
+    }
+
+    /// Makes a dead letter at once on these statuses.
+    pub fn permanent(self, statuses: impl IntoIterator<Item = u16>) -> Self {
+        self.treat(statuses, Some(Verb::PERMANENT))
+    }
+
+    /// Drops the message on purpose on these statuses.
+    pub fn discard(self, statuses: impl IntoIterator<Item = u16>) -> Self {
+        self.treat(statuses, Some(Verb::Discard))
+    }
+
+    fn treat(mut self, statuses: impl IntoIterator<Item = u16>, verb: Option<Verb>) -> Self {
+        self.statuses.extend(statuses.into_iter().map(|status| (status, verb)));
+        self
+    }
+
+    /// No error here repeats a value: any of them may be a secret.
+    fn endpoint(self) -> Result<Endpoint> {
+        let invalid = |text: &str| Error::Invalid(text.into());
+        let url = Url::parse(self.url.trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+        let url = url.ok_or_else(|| invalid("the handler's URL is not valid; write it as https://HOST/PATH"))?;
+        let method = self.method.map_or(Ok(Method::POST), |method| method.to_ascii_uppercase().parse());
+        let method = method.map_err(|_| invalid("the handler's method is not valid; use one such as POST or PUT"))?;
+        let mut headers = HeaderMap::new();
+        for (name, value) in &self.headers {
+            let name = HeaderName::try_from(name.trim()).map_err(|_| invalid("a header's name is not valid; use letters, digits and dashes"))?;
+            let value = HeaderValue::try_from(value.trim()).map_err(|_| invalid(&format!("the header {name} holds a control character; remove it")))?;
+            headers.append(name, value);
+        }
+        let signer = self.secret.map(|secret| {
+            let key = BASE64_STANDARD.decode(secret.trim().trim_start_matches("whsec_")).ok().filter(|key| !key.is_empty());
+            key.and_then(|key| Hmac::new_from_slice(&key).ok()).ok_or_else(|| invalid("the handler's secret is not valid; write it as whsec_ and base64"))
+        });
+        for (status, _) in &self.statuses {
+            require!((100..600).contains(status), "{status} is not an HTTP status; give one from 100 to 599");
+        }
+
+        // An application that chose a provider has installed it by now, and keeps it.
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let client = Client::builder().redirect(redirect::Policy::none()).user_agent(concat!("redrive/", env!("CARGO_PKG_VERSION")));
+        // Plain HTTP must work on a machine that has no certificates.
+        let client = if url.scheme() == "http" { client.tls_certs_only([]) } else { client };
+        let client = client.build().map_err(|error| Error::Worker(format!("cannot set up HTTPS: {}; install CA certificates", Failure::from(error))))?;
+        Ok(Endpoint { client, url, method, headers, signer: signer.transpose()?, statuses: self.statuses })
+    }
+}
+
+impl IntoHandler<()> for Http {
+    fn into_handler(self) -> Handler {
+        Handler::of(self.endpoint())
+    }
+}
+
+struct Endpoint {
+    client: Client,
+    url: Url,
+    method: Method,
+    headers: HeaderMap,
+    signer: Option<Hmac<Sha256>>,
+    statuses: Vec<(u16, Option<Verb>)>,
+}
+
+impl Endpoint {
+    async fn attempt(&self, ctx: Context) -> HandlerResult {
+        let (message, id) = (ctx.message(), ctx.id().to_string());
+        let is_json = serde_json::from_slice::<IgnoredAny>(&message.payload).is_ok();
+        let mut request = (self.client.request(self.method.clone(), self.url.clone()))
+            .header(CONTENT_TYPE, HeaderValue::from_static(if is_json { "application/json" } else { "application/octet-stream" }))
+            .header("idempotency-key", &id)
+            .header("redrive-type", utf8_percent_encode(&message.type_name, &CONTROLS.add(b'%')).to_string())
+            .header("redrive-attempt", ctx.attempt());
+        if let Some(signer) = &self.signer {
+            let now = jiff::Timestamp::now().as_second();
+            let signature = signer.clone().chain_update(format!("{id}.{now}.")).chain_update(&message.payload).finalize().into_bytes();
+            let signature = format!("v1,{}", BASE64_STANDARD.encode(signature));
+            request = request.header("webhook-id", &id).header("webhook-timestamp", now).header("webhook-signature", signature);
+        }
+        let reply = request.headers(self.headers.clone()).body(message.payload.clone()).send().await.map_err(|error| {
+            let text = format!("{}: {}", self.url.origin().ascii_serialization(), Failure::from(error.without_url()));
+            Failure::new(Verb::RETRY, "network", text)
+        })?;
+
+        let (status, after) = (reply.status(), retry_after(reply.headers()));
+        // Reading it on success too lets the connection be used again.
+        let body = read_body(reply).await;
+        let Some(verb) = self.verb(status.as_u16()) else { return Ok(()) };
+        let text = if body.trim_ascii().is_empty() { status.canonical_reason().unwrap_or_default().into() } else { String::from_utf8_lossy(&body) };
+        Err(Failure::new(verb, format!("HTTP {}", status.as_u16()), text).after(after.unwrap_or_default()))
+    }
+
+    /// `None` is done.
+    fn verb(&self, status: u16) -> Option<Verb> {
+        match (self.statuses.iter().rfind(|(listed, _)| *listed == status), status) {
+            (Some((_, verb)), _) => *verb,
+            (_, 200..300) => None,
+            (_, 408 | 409 | 425 | 429 | 500 | 502..600) => Some(Verb::RETRY),
+            _ => Some(Verb::PERMANENT),
+        }
+    }
+}
+
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let value = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
+    match !value.is_empty() && value.bytes().all(|byte| byte.is_ascii_digit()) {
+        true => Some(Duration::from_secs(value.parse().unwrap_or(u64::MAX))),
+        false => httpdate::parse_http_date(value).ok()?.duration_since(SystemTime::now()).ok(),
+    }
+}
+
+async fn read_body(mut reply: Response) -> Vec<u8> {
+    let mut body = Vec::new();
+    let read = async {
+        while body.len() < 8 * limits::ERROR
+            && let Ok(Some(chunk)) = reply.chunk().await
+        {
+            body.extend_from_slice(&chunk);
+        }
+    };
+    let _ = tokio::time::timeout(BODY_WAIT, read).await;
+    body
+}
+
+impl Run for Endpoint {
+    fn run(&self, ctx: Context) -> BoxFuture<'_, HandlerResult> {
+        Box::pin(self.attempt(ctx))
+    }
+}

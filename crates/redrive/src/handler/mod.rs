@@ -1,0 +1,132 @@
+//! What runs an attempt: a Rust function, a command, a long-lived process or an HTTP endpoint.
+
+mod context;
+#[cfg(feature = "command")]
+mod exec;
+mod failure;
+mod function;
+#[cfg(feature = "http")]
+mod http;
+mod middleware;
+#[cfg(feature = "command")]
+mod pipe;
+#[cfg(feature = "command")]
+mod process;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+
+pub use self::context::Context;
+pub(crate) use self::context::{Attempted, Shared};
+#[cfg(feature = "command")]
+pub use self::exec::Exec;
+pub(crate) use self::failure::Verb;
+pub use self::failure::{Failure, HandlerResult};
+#[cfg(feature = "http")]
+pub use self::http::Http;
+pub(crate) use self::middleware::Middleware;
+pub use self::middleware::Next;
+#[cfg(feature = "command")]
+pub use self::pipe::Pipe;
+use crate::{DEFAULT_QUEUE, Result, Retry};
+
+/// The working part of a handler.
+pub(crate) trait Run: Send + Sync + 'static {
+    /// Dropping the future cuts the attempt off.
+    fn run(&self, ctx: Context) -> BoxFuture<'_, HandlerResult>;
+
+    /// Called when a worker has stopped.
+    fn close(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async {})
+    }
+}
+
+/// A handler with its settings: which messages it takes, and what happens when it fails.
+///
+/// ```
+/// # use redrive::{Handler, HandlerResult, Retry};
+/// # #[derive(serde::Serialize, serde::Deserialize)] struct Order;
+/// # impl redrive::Payload for Order { const TYPE: &str = "order"; }
+/// async fn send_receipt(order: Order) -> HandlerResult { Ok(()) }
+///
+/// let handler = Handler::new(send_receipt).name("receipt").retry(Retry::default().attempts(5));
+/// ```
+#[derive(Clone)]
+#[must_use = "a handler does nothing until a worker has it"]
+pub struct Handler {
+    /// A bad setting is reported when the worker starts.
+    pub(crate) run: Result<Arc<dyn Run>>,
+    pub(crate) name: Option<String>,
+    pub(crate) queue: String,
+    /// Empty for every type.
+    pub(crate) types: Vec<String>,
+    pub(crate) retry: Option<Retry>,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) max_replays: u32,
+}
+
+/// What a worker can run: a [`Handler`], an async function of a [`Payload`](crate::Payload) and
+/// optionally a [`Context`], or one of this module's commands and endpoints.
+///
+/// `Shape` only tells those apart, and is inferred.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a handler",
+    note = "a handler is `async fn(P, redrive::Context) -> redrive::HandlerResult`, where `P: redrive::Payload`; the context may be left out",
+    note = "a closure must name the types of its arguments, and its future must be `Send`"
+)]
+pub trait IntoHandler<Shape> {
+    /// The handler, with default settings.
+    fn into_handler(self) -> Handler;
+}
+
+impl IntoHandler<()> for Handler {
+    fn into_handler(self) -> Handler {
+        self
+    }
+}
+
+impl Handler {
+    /// A function takes its payload's type on its payload's queue. A command or an endpoint takes
+    /// every type on the default queue.
+    pub fn new<Shape>(handler: impl IntoHandler<Shape>) -> Self {
+        handler.into_handler()
+    }
+
+    fn of(run: Result<impl Run>) -> Self {
+        let run = run.map(|run| Arc::new(run) as _);
+        Self { run, name: None, queue: DEFAULT_QUEUE.into(), types: Vec::new(), retry: None, timeout: None, max_replays: crate::dead::MAX_REPLAYS }
+    }
+
+    /// Names it. The default is the message's type, so handlers that share a type need names.
+    /// Messages are split by name: keep it while any are in the store.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        Self { name: Some(name.into()), ..self }
+    }
+
+    /// Sets the queue that it serves.
+    pub fn queue(self, queue: impl Into<String>) -> Self {
+        Self { queue: queue.into(), ..self }
+    }
+
+    /// Sets the types that it takes. None means every type.
+    pub fn types(self, types: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { types: types.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Sets its retry policy, in place of the worker's.
+    pub fn retry(self, retry: Retry) -> Self {
+        Self { retry: Some(retry), ..self }
+    }
+
+    /// Sets how long an attempt may run, in place of the worker's limit.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
+    }
+
+    /// Sets how often one of its dead letters may be replayed. The default is 10.
+    pub fn max_replays(self, max_replays: u32) -> Self {
+        Self { max_replays, ..self }
+    }
+}

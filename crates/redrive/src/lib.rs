@@ -1,0 +1,58 @@
+//! Background messages with retries, dead letters and safe replay.
+//!
+//! ```no_run
+//! use redrive::{Context, HandlerResult};
+//! use serde::{Deserialize, Serialize};
+//!
+//! #[derive(Serialize, Deserialize)]
+//! struct Charge { order: u64 }
+//! impl redrive::Payload for Charge { const TYPE: &str = "charge"; }
+//!
+//! async fn charge(charge: Charge, ctx: Context) -> HandlerResult {
+//!     bank::charge(charge.order, ctx.id()).await?; // any error is retried
+//!     Ok(())
+//! }
+//!
+//! #[tokio::main]
+//! async fn main() -> redrive::Result<()> {
+//!     let client = redrive::connect("sqlite://jobs.db").await?;
+//!     client.send(Charge { order: 7 }).key("order-7").await?;
+//!     client.worker().handle(charge).run().await?;
+//!     Ok(())
+//! }
+//! # mod bank { pub async fn charge(_: u64, _: redrive::Id) -> std::io::Result<()> { Ok(()) } }
+//! ```
+//!
+//! A [`Client`] sends. A [`Worker`] claims messages and runs a [`Handler`] for each. After a
+//! [`Failure`], the handler's [`Retry`] policy decides whether the message waits or becomes a
+//! [`dead`] letter.
+
+// With no store, nothing reads what the engine hands to one.
+#![cfg_attr(not(feature = "sqlite"), allow(dead_code))]
+
+mod client;
+pub mod dead;
+mod error;
+mod filter;
+pub mod handler;
+pub mod limits;
+mod message;
+mod rate;
+mod retry;
+pub mod stats;
+mod store;
+#[cfg(feature = "sqlite")]
+pub mod testing;
+mod text;
+mod time;
+mod worker;
+
+pub use self::client::{Client, Feed, Found, Pending, PendingList, Sending, State, connect, open};
+pub use self::error::{Error, Result};
+pub use self::filter::Filter;
+pub use self::handler::{Context, Failure, Handler, HandlerResult, Next};
+pub use self::message::{Attempt, DEFAULT_QUEUE, Id, IntoMessage, Message, NewMessage, Payload, Reason};
+pub use self::rate::Rate;
+pub use self::retry::{Jitter, Preset, Retry};
+pub use self::store::Sent;
+pub use self::worker::{Breaker, Queue, Schedule, Summary, Worker};

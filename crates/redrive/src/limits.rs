@@ -1,0 +1,28 @@
+//! The sizes past which input is refused.
+
+use std::time::Duration;
+
+use crate::error::{Result, require};
+
+/// Bytes in a payload.
+pub const PAYLOAD: usize = 16 << 20;
+/// Bytes in all of a message's header names and values.
+pub const HEADERS: usize = 64 << 10;
+/// Bytes in a queue, type, handler name, key or order key.
+pub const NAME: usize = 255;
+/// Bytes kept of an error's text. A longer one keeps its head and tail.
+pub const ERROR: usize = 8 << 10;
+/// The longest delay: ten years, leap days included.
+pub const DELAY: Duration = Duration::from_secs(3653 * 24 * 3600);
+/// Messages in one commit. A larger send is stored in several.
+pub const BATCH_COUNT: usize = 1000;
+/// A commit ends with the message that takes it past this many bytes.
+pub const BATCH_BYTES: usize = 4 << 20;
+
+pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
+    require!(!name.is_empty(), "the {what} is empty; give one of 1 to {NAME} bytes");
+    require!(name.len() <= NAME, "the {what} is {} bytes; shorten it to at most {NAME}", name.len());
+    // Neither PostgreSQL's text nor a process's environment can hold one.
+    require!(!name.contains('\0'), "the {what} holds a NUL character; remove it");
+    Ok(())
+}

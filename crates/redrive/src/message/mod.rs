@@ -1,0 +1,127 @@
+//! A message: what is sent, what has happened to it since, and how both are stored.
+
+mod id;
+mod new;
+mod progress;
+mod record;
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+pub use self::id::Id;
+pub(crate) use self::new::message_options;
+pub use self::new::{IntoMessage, NewMessage};
+pub use self::progress::{Attempt, Reason};
+pub(crate) use self::progress::{Died, Progress};
+pub(crate) use self::record::Record;
+use crate::error::{Result, require};
+use crate::limits::{self, check_name};
+
+/// The queue of a message or handler that names none.
+pub const DEFAULT_QUEUE: &str = "default";
+
+/// A Rust type that is sent as a JSON payload.
+///
+/// ```
+/// #[derive(serde::Serialize, serde::Deserialize)]
+/// struct Charge { order: u64 }
+///
+/// impl redrive::Payload for Charge {
+///     const TYPE: &str = "charge";
+/// }
+/// ```
+#[diagnostic::on_unimplemented(note = "add `impl redrive::Payload for {Self} {{ const TYPE: &str = \"...\"; }}`")]
+pub trait Payload: Serialize + DeserializeOwned + Send + 'static {
+    /// The message type. It is stored, so keep it when the Rust type is renamed.
+    const TYPE: &str;
+    /// The queue that it is sent to and handled on, unless the sender and the handler name another.
+    const QUEUE: &str = DEFAULT_QUEUE;
+}
+
+/// A message that was sent. Nothing in it changes on a retry or a replay.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Message {
+    /// Its id.
+    pub id: Id,
+    /// The queue that holds it.
+    pub queue: String,
+    /// Its type, which picks the handlers.
+    #[serde(rename = "type")]
+    pub type_name: String,
+    /// The sender's idempotency key.
+    pub key: Option<String>,
+    /// Messages of a queue that share this run one at a time, in order.
+    pub order_key: Option<String>,
+    /// Higher runs first.
+    #[serde(default)]
+    pub priority: i16,
+    /// When it was sent, by the sender's clock.
+    #[serde(with = "crate::time::as_millis")]
+    pub sent_at: Timestamp,
+    /// Where it came from, if not from a sender: a schedule, for one.
+    pub source: Option<String>,
+    /// The one handler that it is for, if it was split from a message that several take.
+    pub split_for: Option<String>,
+    /// The message that it was split from, or the dead letter that it is an edit of.
+    pub original: Option<Id>,
+    /// Its headers.
+    #[serde(default)]
+    pub headers: BTreeMap<String, String>,
+    /// Its exact bytes. JSON shows them as `payload` if they are UTF-8, else as `payload_base64`.
+    #[serde(flatten, with = "text_or_base64")]
+    pub payload: Bytes,
+}
+
+impl Message {
+    /// Reads the payload as JSON. An empty payload reads as `null`.
+    pub fn json<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
+        serde_json::from_slice(if self.payload.is_empty() { b"null" } else { &self.payload })
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        check_name("queue", &self.queue)?;
+        check_name("type", &self.type_name)?;
+        for (what, name) in [("key", &self.key), ("order key", &self.order_key), ("handler", &self.split_for), ("source", &self.source)] {
+            name.as_deref().map_or(Ok(()), |name| check_name(what, name))?;
+        }
+        let size = self.payload.len();
+        require!(size <= limits::PAYLOAD, "the payload is {size} bytes and the limit is 16 MiB; store the data elsewhere and send a reference");
+        let size: usize = self.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
+        require!(size <= limits::HEADERS, "the headers are {size} bytes and the limit is 64 KiB; move data into the payload");
+        require!(!self.headers.contains_key(""), "a header has no name; give it one");
+        Ok(())
+    }
+}
+
+mod text_or_base64 {
+    use base64::prelude::{BASE64_STANDARD, Engine};
+    use bytes::Bytes;
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub(super) fn serialize<S: Serializer>(payload: &Bytes, to: S) -> Result<S::Ok, S::Error> {
+        match str::from_utf8(payload) {
+            Ok(text) => to.collect_map([("payload", text)]),
+            Err(_) => to.collect_map([("payload_base64", BASE64_STANDARD.encode(payload))]),
+        }
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Bytes, D::Error> {
+        #[derive(Deserialize)]
+        struct Either {
+            payload: Option<String>,
+            payload_base64: Option<String>,
+        }
+        let either = Either::deserialize(from)?;
+        match (either.payload, either.payload_base64) {
+            (Some(text), None) => Ok(text.into()),
+            (None, Some(text)) => BASE64_STANDARD.decode(text).map(Bytes::from).map_err(D::Error::custom),
+            _ => Err(D::Error::custom("give exactly one of `payload` and `payload_base64`")),
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! What the queues hold, and which workers serve them.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::store::{QueueCounts, Token};
+use crate::{Client, Result};
+
+/// The state of a store, from [`Client::stats`].
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Every queue that has had a message or has a worker, by name.
+    pub queues: Vec<QueueStats>,
+    /// The live workers, oldest first.
+    pub workers: Vec<WorkerStats>,
+}
+
+/// One queue.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct QueueStats {
+    /// Its name.
+    pub name: String,
+    /// Messages that are not yet due, or are behind their order key.
+    pub waiting: u64,
+    /// Messages that are due.
+    pub ready: u64,
+    /// Messages that workers have claimed.
+    pub running: u64,
+    /// Dead letters.
+    pub dead: u64,
+    /// How long ago the earliest ready message was due.
+    pub oldest_ready_ms: Option<u64>,
+    /// Whether it is paused.
+    pub paused: bool,
+    /// The worst state among its workers' breakers, if they have any.
+    pub breaker: Option<BreakerState>,
+    /// Messages done since the queue began.
+    pub done: u64,
+    /// Messages discarded since the queue began.
+    pub discarded: u64,
+    /// Failed attempts that led to a retry, since the queue began.
+    pub retried: u64,
+    /// How many live workers serve it.
+    pub workers: usize,
+    /// Whether those have different handlers, so that what happens to a message depends on which claims it.
+    pub handlers_differ: bool,
+}
+
+/// What a breaker is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum BreakerState {
+    /// Messages flow.
+    Closed,
+    /// A probe has succeeded, and more messages run at once with each success.
+    Ramping,
+    /// Only probes run.
+    Open,
+}
+
+impl std::fmt::Display for BreakerState {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// A live worker, as it described itself within the last second or so.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct WorkerStats {
+    /// Its host and process id.
+    pub name: String,
+    /// When it started.
+    #[serde(with = "crate::time::as_millis")]
+    pub started_at: Timestamp,
+    /// Whether it is shutting down.
+    pub stopping: bool,
+    /// The queues that it serves.
+    pub queues: Vec<ServedQueue>,
+}
+
+/// A queue as one worker serves it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ServedQueue {
+    /// The queue's name.
+    pub name: String,
+    /// How many attempts may run at once.
+    pub concurrency: usize,
+    /// How many are running.
+    pub running: usize,
+    /// Its breaker, if it has one.
+    pub breaker: Option<BreakerState>,
+    /// Its handlers, sorted.
+    pub handlers: Vec<ServedBy>,
+}
+
+/// A handler of a live worker.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ServedBy {
+    /// Its name, or `None` if it goes by each message's type.
+    pub name: Option<String>,
+    /// The types that it takes, sorted; none means every type.
+    pub types: Vec<String>,
+}
+
+impl WorkerStats {
+    pub(crate) fn serving(&self, queue: &str) -> Option<&ServedQueue> {
+        self.queues.iter().find(|served| served.name == queue)
+    }
+}
+
+impl Client {
+    /// The counts of every queue, and the live workers.
+    pub async fn stats(&self) -> Result<Stats> {
+        let mut workers: Vec<_> = self.live_workers().await?.into_iter().map(|(_, worker)| worker).collect();
+        workers.sort_by_key(|worker| worker.started_at);
+        let mut queues = self.store.queues().await?;
+        queues.extend(workers.iter().flat_map(|worker| &worker.queues).map(|served| QueueCounts { name: served.name.clone(), ..QueueCounts::default() }));
+        queues.sort_by(|a, b| a.name.cmp(&b.name));
+        queues.dedup_by(|later, first| later.name == first.name);
+
+        let queues = queues.into_iter().map(|counts| {
+            let QueueCounts { name, paused, waiting, ready, running, dead, oldest_ready, done, discarded, retried } = counts;
+            let served: Vec<_> = workers.iter().filter_map(|worker| worker.serving(&name)).collect();
+            QueueStats {
+                oldest_ready_ms: oldest_ready.map(|age| age as u64 / 1000),
+                breaker: served.iter().filter_map(|served| served.breaker).max(),
+                workers: served.len(),
+                handlers_differ: served.windows(2).any(|pair| pair[0].handlers != pair[1].handlers),
+                name, waiting, ready, running, dead, paused, done, discarded, retried,
+            }
+        });
+        Ok(Stats { queues: queues.collect(), workers })
+    }
+
+    pub(crate) async fn live_workers(&self) -> Result<Vec<(Token, WorkerStats)>> {
+        let announced = self.store.workers().await?.into_iter();
+        Ok(announced.filter_map(|(token, info)| Some((token, serde_json::from_slice(&info).ok()?))).collect())
+    }
+}

@@ -1,0 +1,134 @@
+//! Where messages live. A store holds all state and no policy.
+//!
+//! Every operation works on one queue, takes a bounded batch, is atomic, and is safe to repeat when
+//! its reply was lost. Times are the store's clock. Bodies, progress and labels are opaque bytes.
+//! `suite` holds the tests that every store must pass.
+
+mod bells;
+#[cfg(feature = "sqlite")]
+mod sqlite;
+#[cfg(test)]
+pub(crate) mod suite;
+mod types;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use tokio::sync::watch;
+
+pub(crate) use self::types::*;
+pub(crate) use crate::limits::{BATCH_BYTES, BATCH_COUNT};
+use crate::time::{Clock, Micros};
+use crate::{Error, Result};
+
+/// How long a key stays taken after its last message ended or was deleted.
+pub(crate) const KEY_LIFE: Micros = 24 * 3600 * 1_000_000;
+
+#[async_trait]
+pub(crate) trait Store: Send + Sync + 'static {
+    /// Adds messages in order, creating the queue if need be. Returns `None`, and changes nothing,
+    /// if the condition does not hold.
+    ///
+    /// An entry whose id the queue already holds, or whose checked key is taken, is a duplicate.
+    async fn admit(&self, queue: &str, entries: Vec<Entry>, condition: Option<Condition>) -> Result<Option<Vec<Sent>>>;
+
+    /// Returns the time, and the value that [`Condition::Mark`] last gave this name.
+    async fn mark(&self, queue: &str, name: &str) -> Result<(Micros, Option<Vec<u8>>)>;
+
+    /// Records results and then claims more messages.
+    async fn exchange(&self, queue: &str, exchange: Arc<Exchange>) -> Result<Exchanged>;
+
+    /// Extends leases, expired or not, to `life` from now. Returns those that no longer exist.
+    async fn renew(&self, queue: &str, leases: Vec<Token>, life: Micros) -> Result<Vec<Token>>;
+
+    /// Moves the messages of abandoned leases into the new `lease`, whole leases at a time, stopping once
+    /// it holds [`BATCH_COUNT`] messages or [`BATCH_BYTES`] of progress.
+    ///
+    /// A lease that is found expired is first given notice: a third of its life more, in which its
+    /// worker can still renew it. So an outage of the store takes no lease from a live worker.
+    /// This also forgets some keys that are past [`KEY_LIFE`].
+    async fn recover(&self, queue: &str, lease: Lease) -> Result<Vec<Abandoned>>;
+
+    /// Changes when the queue may have gained work or been resumed. It is a hint: workers also poll.
+    fn watch(&self, queue: &str) -> watch::Receiver<()>;
+
+    /// Every queue that has had a message or a pause, by name.
+    async fn queues(&self) -> Result<Vec<QueueCounts>>;
+
+    /// Stops or resumes claims, creating the queue if need be.
+    async fn pause(&self, queue: &str, paused: bool) -> Result<()>;
+
+    /// A page of the messages on one shelf, up to `limit` and [`BATCH_BYTES`]. Ready ones come in
+    /// claim order and waiting ones by due time.
+    async fn browse(&self, queue: &str, shelf: Shelf, after: Option<Cursor>, limit: usize) -> Result<Page>;
+
+    /// The message with an id, or the dead letters with a key.
+    async fn find(&self, queue: &str, lookup: Lookup) -> Result<Vec<Found>>;
+
+    /// Makes dead letters of those that are not running and are still due at the given time.
+    /// Returns how many.
+    async fn cancel(&self, queue: &str, messages: Vec<Cancellation>) -> Result<u64>;
+
+    /// The groups that have dead letters in the period, with what they have in it.
+    async fn groups(&self, queue: &str, period: Period) -> Result<Groups>;
+
+    /// A page of one group's dead letters, by time of failure and then by serial.
+    async fn spots(&self, queue: &str, group: GroupId, window: Window) -> Result<Vec<Spot>>;
+
+    /// Reads dead letters in order until [`BATCH_BYTES`]; `None` for one that has left its spot.
+    async fn load(&self, queue: &str, spots: Vec<Spot>) -> Result<Vec<Option<Stored>>>;
+
+    /// Admits dead letters again, in order, leaving their progress as it is. Says of each whether
+    /// it was still in its spot.
+    async fn revive(&self, queue: &str, letters: Vec<(Spot, Due)>) -> Result<Vec<bool>>;
+
+    /// Deletes the dead letters that are still in their spots. Returns how many.
+    async fn delete(&self, queue: &str, spots: Vec<Spot>) -> Result<u64>;
+
+    /// Lists a worker for `life` from now; zero takes it off. Returns whether it was told to stop.
+    async fn announce(&self, worker: Token, info: Vec<u8>, life: Micros) -> Result<bool>;
+
+    /// What the listed workers last announced.
+    async fn workers(&self) -> Result<Vec<(Token, Vec<u8>)>>;
+
+    /// Tells listed workers to stop.
+    async fn stop(&self, workers: Vec<Token>) -> Result<()>;
+
+    /// The same store through connections that do not depend on this one's runtime, so that leases
+    /// are renewed while handlers block it. They are made on the runtime that first uses them.
+    fn twin(self: Arc<Self>) -> Arc<dyn Store>;
+
+    /// How many rows or entries it holds, apart from those that a queue keeps for good.
+    #[cfg(test)]
+    async fn records(&self) -> u64;
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Options {
+    /// Whether a missing store is created or is [`Error::NoStore`].
+    pub(crate) create: bool,
+    pub(crate) clock: Clock,
+}
+
+pub(crate) async fn open(url: &str, options: Options) -> Result<Arc<dyn Store>> {
+    let (scheme, rest) = url.trim().split_once(':').unwrap_or_default();
+    match scheme.to_ascii_lowercase().as_str() {
+        #[cfg(feature = "sqlite")]
+        "sqlite" => Ok(Arc::new(sqlite::Sqlite::open(rest, options).await?)),
+        _ => {
+            let _ = (rest, options);
+            Err(Error::Invalid("the store URL is not one that this build knows; write it as sqlite://FILE".into()))
+        }
+    }
+}
+
+/// Takes the next batch off a list, by [`BATCH_COUNT`] and [`BATCH_BYTES`].
+pub(crate) fn next_batch<T>(items: &mut impl Iterator<Item = T>, size: impl Fn(&T) -> usize) -> Vec<T> {
+    let (mut batch, mut bytes) = (Vec::with_capacity(items.size_hint().0.min(BATCH_COUNT)), 0);
+    while batch.len() < BATCH_COUNT && bytes < BATCH_BYTES {
+        let Some(item) = items.next() else { break };
+        bytes += size(&item);
+        batch.push(item);
+    }
+    batch
+}

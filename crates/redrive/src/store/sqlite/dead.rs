@@ -1,0 +1,137 @@
+//! Dead letters and their groups.
+
+use super::admit::Labels;
+use super::queue::{Queue, Slot};
+use super::tx::Sql;
+use crate::store::{BATCH_BYTES, Death, Due, FAMILY_GROUPS, Group, GroupId, Groups, Period, QUEUE_GROUPS, Seq, Spot, Stored, Window};
+use crate::time::Micros;
+
+/// A dead letter's rank, order key and key row.
+type Unburied = (i64, Option<String>, Option<i64>);
+
+impl Queue<'_> {
+    /// Makes a dead letter of a message that is on no shelf and in no order key.
+    pub(super) fn bury(&mut self, seq: Seq, labels: Labels, death: &Death, failed_at: Micros) -> Sql<()> {
+        let group_row = match self.group_rows.get(&death.group) {
+            Some(row) => *row,
+            None => self.choose_group(death)?,
+        };
+        self.group_rows.insert(death.group, group_row);
+        *self.group_changes.entry(group_row).or_default() += 1;
+        self.state.dead += 1;
+        self.state.died += 1;
+        let row = (seq, group_row, failed_at, self.state.died, labels.rank, labels.order_key, labels.key_row);
+        self.tx.run("INSERT INTO dead VALUES (?, ?, ?, ?, ?, ?, ?)", row).map(drop)
+    }
+
+    /// Follows the rule at [`GroupId`].
+    fn choose_group(&self, death: &Death) -> Sql<i64> {
+        if let Some(row) = self.group_row(death.group)? {
+            return Ok(row);
+        }
+        let in_queue = self.tx.number("SELECT count(*) FROM groups WHERE queue = ?", [self.id])?;
+        let in_family = self.tx.number("SELECT count(*) FROM groups WHERE queue = ? AND family = ?", [self.id, death.group.family])?;
+        let overflow = GroupId { cause: 0, ..death.group };
+        let group = if in_family < FAMILY_GROUPS && in_queue < QUEUE_GROUPS {
+            death.group
+        } else if in_queue < 2 * QUEUE_GROUPS || self.group_row(overflow)?.is_some() {
+            overflow
+        } else {
+            GroupId::default()
+        };
+        if let Some(row) = self.group_row(group)? {
+            return Ok(row);
+        }
+        self.tx.run("INSERT INTO groups VALUES (NULL, ?, ?, ?, 0, ?)", (self.id, group.family, group.cause, &death.label))?;
+        Ok(self.tx.db.last_insert_rowid())
+    }
+
+    fn group_row(&self, group: GroupId) -> Sql<Option<i64>> {
+        self.tx.maybe("SELECT id FROM groups WHERE queue = ? AND family = ? AND cause = ?", [self.id, group.family, group.cause])
+    }
+
+    pub(super) fn save_groups(&self) -> Sql<()> {
+        for (&row, &change) in &self.group_changes {
+            self.tx.run("UPDATE groups SET letters = letters + ? WHERE id = ?", [change, row])?;
+            self.tx.run("DELETE FROM groups WHERE id = ? AND letters = 0", [row])?;
+        }
+        Ok(())
+    }
+
+    fn unbury(&mut self, spot: &Spot) -> Sql<Option<Unburied>> {
+        let sql = "SELECT group_row, rank, order_key, key_row FROM dead WHERE seq = ? AND serial = ?";
+        let Some((group_row, rank, order_key, key_row)) = self.tx.one(sql, [spot.seq, spot.serial])? else { return Ok(None) };
+        self.tx.run("DELETE FROM dead WHERE seq = ?", [spot.seq])?;
+        *self.group_changes.entry(group_row).or_default() -= 1;
+        self.state.dead -= 1;
+        Ok(Some((rank, order_key, key_row)))
+    }
+
+    pub(super) fn revive(&mut self, spot: &Spot, due: Due) -> Sql<bool> {
+        let Some((rank, order_key, _)) = self.unbury(spot)? else { return Ok(false) };
+        let slot = Slot { rank, due: due.resolve(self.tx.now), place: self.number()?, seq: spot.seq };
+        self.enter(slot, order_key.as_deref()).map(|()| true)
+    }
+
+    pub(super) fn delete(&mut self, spot: &Spot) -> Sql<bool> {
+        let Some((_, _, key_row)) = self.unbury(spot)? else { return Ok(false) };
+        self.end(spot.seq, key_row, true).map(|()| true)
+    }
+
+    pub(super) fn groups(&self, Period { from, to }: Period) -> Sql<Groups> {
+        let rows: Vec<(i64, i64, i64, i64, Vec<u8>)> = self.tx.all("SELECT id, family, cause, letters, label FROM groups WHERE queue = ?", [self.id])?;
+        let mut groups = Vec::with_capacity(rows.len());
+        for (row, family, cause, letters, label) in rows {
+            let within = [row, from, to];
+            let first = self.tx.maybe("SELECT failed_at FROM dead WHERE group_row = ? AND failed_at BETWEEN ? AND ? ORDER BY failed_at LIMIT 1", within)?;
+            let last = self.tx.maybe("SELECT failed_at FROM dead WHERE group_row = ? AND failed_at BETWEEN ? AND ? ORDER BY failed_at DESC LIMIT 1", within)?;
+            let (Some(first), Some(last)) = (first, last) else { continue };
+            let count = match (from, to) {
+                (Micros::MIN, Micros::MAX) => letters,
+                _ => self.tx.number("SELECT count(*) FROM dead WHERE group_row = ? AND failed_at BETWEEN ? AND ?", within)?,
+            };
+            groups.push(Group { id: GroupId { family, cause }, label, count: count as u64, first, last });
+        }
+        Ok(Groups { now: self.tx.now, serial: self.state.died, groups })
+    }
+
+    pub(super) fn spots(&self, group: GroupId, Window { period, after, latest, limit }: Window) -> Sql<Vec<Spot>> {
+        let Some(row) = self.group_row(group)? else { return Ok(Vec::new()) };
+        let after = after.map(|spot| (spot.failed_at, spot.serial));
+        let (sql, (failed_at, serial), end) = match latest {
+            false => (
+                "SELECT failed_at, serial, seq FROM dead WHERE group_row = ? AND (failed_at, serial) > (?, ?) AND failed_at <= ?
+                 ORDER BY failed_at, serial LIMIT ?",
+                after.unwrap_or((period.from, 0)),
+                period.to,
+            ),
+            true => (
+                "SELECT failed_at, serial, seq FROM dead WHERE group_row = ? AND (failed_at, serial) < (?, ?) AND failed_at >= ?
+                 ORDER BY failed_at DESC, serial DESC LIMIT ?",
+                after.unwrap_or((period.to, i64::MAX)),
+                period.from,
+            ),
+        };
+        let rows = self.tx.all(sql, [row, failed_at, serial, end, limit as i64])?;
+        Ok(rows.into_iter().map(|(failed_at, serial, seq)| Spot { failed_at, serial, seq, group }).collect())
+    }
+
+    pub(super) fn spot(&self, seq: Seq) -> Sql<Option<Spot>> {
+        let found = self.tx.one("SELECT failed_at, serial, family, cause FROM dead JOIN groups ON id = group_row WHERE seq = ?", [seq])?;
+        Ok(found.map(|(failed_at, serial, family, cause)| Spot { failed_at, serial, seq, group: GroupId { family, cause } }))
+    }
+
+    pub(super) fn letters(&self, spots: &[Spot]) -> Sql<Vec<Option<Stored>>> {
+        let (mut letters, mut bytes) = (Vec::with_capacity(spots.len()), 0);
+        for spot in spots {
+            let there = self.tx.maybe("SELECT seq FROM dead WHERE seq = ? AND serial = ?", [spot.seq, spot.serial])?;
+            let letter = there.map(|seq| self.stored(Slot { rank: 0, due: 0, place: 0, seq })).transpose()?;
+            bytes += letter.as_ref().map_or(0, Stored::size);
+            letters.push(letter);
+            if bytes >= BATCH_BYTES {
+                break;
+            }
+        }
+        Ok(letters)
+    }
+}

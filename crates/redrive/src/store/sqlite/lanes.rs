@@ -1,0 +1,53 @@
+//! Order keys. Only the first message of each is on the claim path.
+
+use super::queue::{Queue, Slot};
+use super::tx::Sql;
+use crate::store::Seq;
+
+impl Queue<'_> {
+    /// Puts a message at the end of its order key, or on a shelf if nothing is ahead of it.
+    pub(super) fn enter(&mut self, slot: Slot, order_key: Option<&str>) -> Sql<()> {
+        let Some(order_key) = order_key else { return self.shelve(slot) };
+        let tail = self.tx.maybe("SELECT tail FROM lanes WHERE queue = ? AND order_key = ?", (self.id, order_key))?;
+        self.set_tail(order_key, slot.seq)?;
+        match tail {
+            Some(tail) => self.block(slot, tail),
+            None => self.shelve(slot),
+        }
+    }
+
+    pub(super) fn block(&mut self, slot: Slot, behind: Seq) -> Sql<()> {
+        self.state.blocked += 1;
+        let row = [slot.seq, self.id, behind, slot.rank, slot.due, slot.place];
+        self.tx.run("INSERT INTO blocked VALUES (?, ?, ?, ?, ?, ?)", row).map(drop)
+    }
+
+    /// Takes the first message out of its order key, and lets the next one go.
+    pub(super) fn leave(&mut self, seq: Seq, order_key: Option<&str>) -> Sql<()> {
+        let Some(order_key) = order_key else { return Ok(()) };
+        match self.tx.one::<(_, _, _, _)>("SELECT rank, due, place, seq FROM blocked WHERE behind = ?", [seq])?.map(Slot::from) {
+            Some(next) => {
+                self.unblock(next.seq)?;
+                self.shelve(next)
+            }
+            None => self.tx.run("DELETE FROM lanes WHERE queue = ? AND order_key = ?", (self.id, order_key)).map(drop),
+        }
+    }
+
+    pub(super) fn unblock(&mut self, seq: Seq) -> Sql<()> {
+        self.state.blocked -= 1;
+        self.tx.run("DELETE FROM blocked WHERE seq = ?", [seq]).map(drop)
+    }
+
+    /// Whatever follows `old` in the order key follows `new` instead.
+    pub(super) fn relink(&self, order_key: &str, old: Seq, new: Seq) -> Sql<()> {
+        match self.tx.run("UPDATE blocked SET behind = ? WHERE behind = ?", [new, old])? {
+            0 => self.set_tail(order_key, new),
+            _ => Ok(()),
+        }
+    }
+
+    fn set_tail(&self, order_key: &str, tail: Seq) -> Sql<()> {
+        self.tx.run("INSERT OR REPLACE INTO lanes VALUES (?, ?, ?)", (self.id, order_key, tail)).map(drop)
+    }
+}
