@@ -70,7 +70,14 @@ pub(crate) struct Subject<'a> {
 impl<'a> Subject<'a> {
     pub(crate) fn dead(letter: &'a Letter) -> Self {
         let Letter { message, handler, cause, reason, failed_at, error_kind, error, .. } = letter;
-        Self { message, handler: handler.as_deref(), cause: Some(cause.clone()), reason: Some(*reason), failed_at: Some(*failed_at), error: [error_kind, error] }
+        Self {
+            message,
+            handler: handler.as_deref(),
+            cause: Some(cause.clone()),
+            reason: Some(*reason),
+            failed_at: Some(*failed_at),
+            error: [error_kind, error],
+        }
     }
 
     /// A message that is not dead answers to its last failure, and to the death that it was replayed from.
@@ -88,9 +95,15 @@ impl<'a> Subject<'a> {
 
     fn holds_text(&self, text: &str) -> bool {
         let Message { type_name, key, order_key, original, headers, payload, .. } = self.message;
-        let (text, payload, original) = (text.to_lowercase(), String::from_utf8_lossy(payload), original.map(|id| id.to_string()));
-        let names = [key, order_key, &original].into_iter().flatten().chain([type_name]).chain(headers.values());
-        self.error.into_iter().chain(names.map(String::as_str)).chain([&*payload]).any(|field| field.to_lowercase().contains(&text))
+        let (text, payload, original) =
+            (text.to_lowercase(), String::from_utf8_lossy(payload), original.map(|id| id.to_string()));
+        let names =
+            [key, order_key, &original].into_iter().flatten().chain([type_name]).chain(headers.values());
+        self.error
+            .into_iter()
+            .chain(names.map(String::as_str))
+            .chain([&*payload])
+            .any(|field| field.to_lowercase().contains(&text))
     }
 }
 
@@ -117,9 +130,15 @@ impl Filter {
     pub(crate) fn check(&self) -> Result<()> {
         self.key.as_deref().map_or(Ok(()), |key| check_name("key", key))?;
         // As from a variable that was not set. It would pick everything.
-        require!(self.search.as_deref() != Some(""), "the text to search for is empty; give some, or leave it out");
+        require!(
+            self.search.as_deref() != Some(""),
+            "the text to search for is empty; give some, or leave it out"
+        );
         let is_cause = |cause: &str| cause.len() == 12 && cause.bytes().all(|byte| byte.is_ascii_hexdigit());
-        require!(self.cause.as_deref().is_none_or(is_cause), "a cause is 12 hex digits; copy one from the list of causes");
+        require!(
+            self.cause.as_deref().is_none_or(is_cause),
+            "a cause is 12 hex digits; copy one from the list of causes"
+        );
         let Period { from, to } = self.period();
         require!(from <= to, "the period ends before it starts; swap the two times");
         Ok(())
@@ -140,10 +159,19 @@ impl Filter {
     }
 
     /// The part of the filter that is the same for a whole group of dead letters.
-    pub(crate) fn matches_group(&self, type_name: &str, handler: Option<&str>, cause: Option<&str>, reason: Option<Reason>) -> bool {
+    pub(crate) fn matches_group(
+        &self,
+        type_name: &str,
+        handler: Option<&str>,
+        cause: Option<&str>,
+        reason: Option<Reason>,
+    ) -> bool {
         self.type_name.as_deref().is_none_or(|wanted| wanted == type_name)
             && self.handler.as_deref().is_none_or(|wanted| Some(wanted) == handler)
-            && self.cause.as_deref().is_none_or(|wanted| cause.is_some_and(|cause| cause.eq_ignore_ascii_case(wanted)))
+            && self
+                .cause
+                .as_deref()
+                .is_none_or(|wanted| cause.is_some_and(|cause| cause.eq_ignore_ascii_case(wanted)))
             && self.reason.is_none_or(|wanted| Some(wanted) == reason)
     }
 
@@ -151,8 +179,12 @@ impl Filter {
     pub(crate) fn matches(&self, subject: &Subject) -> bool {
         let Period { from, to } = self.period();
         let in_period = |time: Timestamp| (from..=to).contains(&time.as_microsecond());
-        self.matches_group(&subject.message.type_name, subject.handler, subject.cause.as_deref(), subject.reason)
-            && (self.key.is_none() || self.key == subject.message.key)
+        self.matches_group(
+            &subject.message.type_name,
+            subject.handler,
+            subject.cause.as_deref(),
+            subject.reason,
+        ) && (self.key.is_none() || self.key == subject.message.key)
             && (self.failed_from.or(self.failed_to).is_none() || subject.failed_at.is_some_and(in_period))
             && self.search.as_deref().is_none_or(|text| subject.holds_text(text))
     }

@@ -24,7 +24,10 @@ impl Rate {
     }
 
     pub(crate) fn check(self) -> Result<()> {
-        require!(self.count > 0 && !self.per.is_zero(), "a rate must be above zero; pause the queue to stop it");
+        require!(
+            self.count > 0 && !self.per.is_zero(),
+            "a rate must be above zero; pause the queue to stop it"
+        );
         require!(self.per <= crate::limits::DELAY, "a rate's period must be at most 10 years");
         Ok(())
     }

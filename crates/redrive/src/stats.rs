@@ -119,19 +119,43 @@ impl Client {
         let mut workers: Vec<_> = self.live_workers().await?.into_iter().map(|(_, worker)| worker).collect();
         workers.sort_by_key(|worker| worker.started_at);
         let mut queues = self.store.queues().await?;
-        queues.extend(workers.iter().flat_map(|worker| &worker.queues).map(|served| QueueCounts { name: served.name.clone(), ..QueueCounts::default() }));
+        queues.extend(
+            workers
+                .iter()
+                .flat_map(|worker| &worker.queues)
+                .map(|served| QueueCounts { name: served.name.clone(), ..QueueCounts::default() }),
+        );
         queues.sort_by(|a, b| a.name.cmp(&b.name));
         queues.dedup_by(|later, first| later.name == first.name);
 
         let queues = queues.into_iter().map(|counts| {
-            let QueueCounts { name, paused, waiting, ready, running, dead, oldest_ready, done, discarded, retried } = counts;
+            let QueueCounts {
+                name,
+                paused,
+                waiting,
+                ready,
+                running,
+                dead,
+                oldest_ready,
+                done,
+                discarded,
+                retried,
+            } = counts;
             let served: Vec<_> = workers.iter().filter_map(|worker| worker.serving(&name)).collect();
             QueueStats {
                 oldest_ready_ms: oldest_ready.map(|age| age as u64 / 1000),
                 breaker: served.iter().filter_map(|served| served.breaker).max(),
                 workers: served.len(),
                 handlers_differ: served.windows(2).any(|pair| pair[0].handlers != pair[1].handlers),
-                name, waiting, ready, running, dead, paused, done, discarded, retried,
+                name,
+                waiting,
+                ready,
+                running,
+                dead,
+                paused,
+                done,
+                discarded,
+                retried,
             }
         });
         Ok(Stats { queues: queues.collect(), workers })

@@ -75,11 +75,4 @@ pub(crate) mod as_millis {
             false => Timestamp::from_millisecond(i64::deserialize(from)?).map_err(D::Error::custom),
         }
     }
-
-    pub(crate) fn optional<S: Serializer>(time: &Option<Timestamp>, to: S) -> Result<S::Ok, S::Error> {
-        match time {
-            Some(time) => serialize(time, to),
-            None => to.serialize_none(),
-        }
-    }
 }

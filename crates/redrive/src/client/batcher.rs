@@ -17,7 +17,12 @@ type Waiter = (Entry, oneshot::Sender<Result<Sent>>);
 pub(super) struct Batcher(Mutex<HashMap<String, VecDeque<Waiter>>>);
 
 impl Batcher {
-    pub(super) async fn send(self: &Arc<Self>, store: &Arc<dyn Store>, queue: String, entry: Entry) -> Result<Sent> {
+    pub(super) async fn send(
+        self: &Arc<Self>,
+        store: &Arc<dyn Store>,
+        queue: String,
+        entry: Entry,
+    ) -> Result<Sent> {
         let (reply, result) = oneshot::channel();
         let is_first = {
             let mut queues = self.0.lock();
@@ -33,7 +38,9 @@ impl Batcher {
             // A task of its own, so that a sender who gives up strands no other.
             tokio::spawn(Drain { batcher: self.clone(), queue, listed: true }.run(Arc::downgrade(store)));
         }
-        result.await.unwrap_or_else(|_| Err(Error::Store("the runtime shut down during a send, which may or may not be stored".into())))
+        result.await.unwrap_or_else(|_| {
+            Err(Error::Store("the runtime shut down during a send, which may or may not be stored".into()))
+        })
     }
 }
 
@@ -52,7 +59,11 @@ impl Drain {
             let results = admit_new(&*store, &self.queue, entries, None).await;
             drop(store);
             match results {
-                Ok(results) => results.into_iter().flatten().zip(replies).for_each(|(sent, reply)| _ = reply.send(Ok(sent))),
+                Ok(results) => results
+                    .into_iter()
+                    .flatten()
+                    .zip(replies)
+                    .for_each(|(sent, reply)| _ = reply.send(Ok(sent))),
                 Err(error) => replies.into_iter().for_each(|reply| _ = reply.send(Err(error.clone()))),
             }
             // The senders just answered may have more, and it costs less in one batch.

@@ -38,8 +38,12 @@ impl Feed {
     pub async fn send(&mut self, messages: Vec<NewMessage>, position: Vec<u8>) -> Result<Option<Vec<Sent>>> {
         require!(messages.len() <= BATCH_COUNT, "a feed takes at most {BATCH_COUNT} messages at a time");
         let (store, now) = (&*self.client.store, self.client.clock.now());
-        let entries = messages.into_iter().map(|message| Ok(message.queue(&self.queue).seal(now)?.1)).collect::<Result<_>>()?;
-        let condition = Condition::Mark { name: self.mark.clone(), old: self.position.clone(), new: position.clone() };
+        let entries = messages
+            .into_iter()
+            .map(|message| Ok(message.queue(&self.queue).seal(now)?.1))
+            .collect::<Result<_>>()?;
+        let condition =
+            Condition::Mark { name: self.mark.clone(), old: self.position.clone(), new: position.clone() };
         let sent = admit_new(store, &self.queue, entries, Some(condition)).await?;
         self.position = match sent {
             Some(_) => Some(position),

@@ -41,7 +41,12 @@ pub struct Client {
 impl Client {
     pub(crate) async fn new(url: &str, options: Options) -> Result<Self> {
         let clock = options.clock.clone();
-        Ok(Self { store: store::open(url, options).await?, clock, url: url.trim().into(), batcher: Arc::default() })
+        Ok(Self {
+            store: store::open(url, options).await?,
+            clock,
+            url: url.trim().into(),
+            batcher: Arc::default(),
+        })
     }
 
     /// It may hold a password.

@@ -84,8 +84,17 @@ impl Seen {
 
     fn pending(&self, Record { message, progress, .. }: Record) -> Pending {
         let progress = progress.alive();
-        let (state, blocked, due_at) = (self.state(), self.shelf == Shelf::Blocked, timestamp(self.stored.due));
-        Pending { message, state, blocked, due_at, attempts: progress.attempts, replays: progress.replays, history: progress.history }
+        let (state, blocked, due_at) =
+            (self.state(), self.shelf == Shelf::Blocked, timestamp(self.stored.due));
+        Pending {
+            message,
+            state,
+            blocked,
+            due_at,
+            attempts: progress.attempts,
+            replays: progress.replays,
+            history: progress.history,
+        }
     }
 
     /// A replayed letter that has not yet run keeps its cause and its count of replays, so that
@@ -93,8 +102,15 @@ impl Seen {
     fn cancellation(&self, Record { message, progress, .. }: Record) -> Cancellation {
         let died = progress.died.clone().unwrap_or_else(|| {
             let last = progress.history.last().map(|last| (last.error_kind.clone(), last.error.clone()));
-            let (error_kind, error) = last.unwrap_or_else(|| ("cancelled".into(), "cancelled before it ran".into()));
-            Died { reason: Reason::Cancelled, handler: message.split_for.clone(), error_kind, error, max_replays: dead::MAX_REPLAYS }
+            let (error_kind, error) =
+                last.unwrap_or_else(|| ("cancelled".into(), "cancelled before it ran".into()));
+            Died {
+                reason: Reason::Cancelled,
+                handler: message.split_for.clone(),
+                error_kind,
+                error,
+                max_replays: dead::MAX_REPLAYS,
+            }
         });
         let (death, progress) = dead::bury(&message, progress, Died { reason: Reason::Cancelled, ..died });
         Cancellation { seq: self.stored.seq, due: self.stored.due, place: self.stored.place, death, progress }
@@ -122,7 +138,9 @@ impl PendingList {
         while self.left > 0 {
             if let Some(seen) = self.page.pop_front() {
                 let record = Record::read(&seen.queue, &seen.stored);
-                if self.state.is_none_or(|state| state == seen.state()) && self.filter.matches(&Subject::alive(&record)) {
+                if self.state.is_none_or(|state| state == seen.state())
+                    && self.filter.matches(&Subject::alive(&record))
+                {
                     self.left -= 1;
                     return Ok(Some((seen, record)));
                 }
@@ -131,7 +149,12 @@ impl PendingList {
             let Some((queue, shelf, after)) = self.shelves.pop_front() else { break };
             let size = if after.is_some() { BATCH_COUNT } else { BATCH_COUNT.min(self.left as usize) };
             let page = self.client.store.browse(&queue, shelf, after, size).await?;
-            self.page.extend(page.messages.into_iter().map(|stored| Seen { queue: queue.clone(), now: page.now, shelf, stored }));
+            self.page.extend(page.messages.into_iter().map(|stored| Seen {
+                queue: queue.clone(),
+                now: page.now,
+                shelf,
+                stored,
+            }));
             if page.next.is_some() {
                 self.shelves.push_front((queue, shelf, page.next));
             }
@@ -163,11 +186,13 @@ impl Client {
                     let record = Record::read(queue, &stored);
                     Some(Found::Pending(Seen { queue: queue.into(), now, shelf, stored }.pending(record)))
                 }
-                Some(store::Found::Dead(spot)) => match self.store.load(queue, vec![spot]).await?.pop().flatten() {
-                    Some(stored) => Some(Found::Dead(Letter::read(queue, &spot, &stored))),
-                    // It has just been replayed or deleted.
-                    None => continue,
-                },
+                Some(store::Found::Dead(spot)) => {
+                    match self.store.load(queue, vec![spot]).await?.pop().flatten() {
+                        Some(stored) => Some(Found::Dead(Letter::read(queue, &spot, &stored))),
+                        // It has just been replayed or deleted.
+                        None => continue,
+                    }
+                }
             };
             return Ok(found);
         }
@@ -185,16 +210,29 @@ impl Client {
         self.on_shelves(filter, state, shelves).await
     }
 
-    async fn on_shelves(&self, filter: Filter, state: Option<State>, shelves: &[Shelf]) -> Result<PendingList> {
+    async fn on_shelves(
+        &self,
+        filter: Filter,
+        state: Option<State>,
+        shelves: &[Shelf],
+    ) -> Result<PendingList> {
         filter.check_for_pending()?;
         let left = filter.limit.unwrap_or(u64::MAX);
-        let mut list = PendingList { client: self.clone(), filter, state, shelves: VecDeque::new(), page: VecDeque::new(), left };
+        let mut list = PendingList {
+            client: self.clone(),
+            filter,
+            state,
+            shelves: VecDeque::new(),
+            page: VecDeque::new(),
+            left,
+        };
         for queue in self.queues_within(list.filter.queue.as_deref()).await? {
             if list.filter.ids.is_empty() {
                 list.shelves.extend(shelves.iter().map(|shelf| (queue.clone(), *shelf, None)));
             }
             for id in list.filter.unique_ids() {
-                if let Some(store::Found::Alive { now, shelf, stored }) = self.store.find(&queue, Lookup::Id(id)).await?.pop()
+                if let Some(store::Found::Alive { now, shelf, stored }) =
+                    self.store.find(&queue, Lookup::Id(id)).await?.pop()
                     && shelves.contains(&shelf)
                 {
                     list.page.push_back(Seen { queue: queue.clone(), now, shelf, stored });
@@ -221,7 +259,9 @@ impl Client {
         let (mut cancelled, mut next) = (0, list.next_match().await?);
         while let Some(queue) = next.as_ref().map(|(seen, _)| seen.queue.clone()) {
             let (mut batch, mut bytes) = (Vec::new(), 0);
-            while let Some((seen, record)) = next.take_if(|(seen, _)| seen.queue == queue && batch.len() < BATCH_COUNT && bytes < BATCH_BYTES) {
+            while let Some((seen, record)) = next
+                .take_if(|(seen, _)| seen.queue == queue && batch.len() < BATCH_COUNT && bytes < BATCH_BYTES)
+            {
                 let cancellation = seen.cancellation(record);
                 bytes += cancellation.progress.len();
                 batch.push(cancellation);

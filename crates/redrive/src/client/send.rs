@@ -86,7 +86,11 @@ impl Client {
                     true => admit_new(&*self.store, &queue, batch, None).await?,
                     false => self.store.admit(&queue, batch, None).await?,
                 };
-                results.into_iter().flatten().zip(positions.by_ref()).for_each(|(result, at)| sent[at] = result);
+                results
+                    .into_iter()
+                    .flatten()
+                    .zip(positions.by_ref())
+                    .for_each(|(result, at)| sent[at] = result);
             }
         }
         Ok(sent)
@@ -95,7 +99,12 @@ impl Client {
 
 /// Admits messages with new ids. One that is a duplicate of itself was stored by a try whose reply
 /// was lost, which is no concern of its sender's.
-pub(super) async fn admit_new(store: &dyn Store, queue: &str, entries: Vec<Entry>, condition: Option<Condition>) -> Result<Option<Vec<Sent>>> {
+pub(super) async fn admit_new(
+    store: &dyn Store,
+    queue: &str,
+    entries: Vec<Entry>,
+    condition: Option<Condition>,
+) -> Result<Option<Vec<Sent>>> {
     let ids: Vec<_> = entries.iter().map(|entry| entry.id).collect();
     let mut results = store.admit(queue, entries, condition).await?;
     results.iter_mut().flatten().zip(ids).for_each(|(sent, id)| sent.duplicate = sent.id != id);

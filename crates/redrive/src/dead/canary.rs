@@ -57,7 +57,8 @@ pub(super) struct Watch<'a> {
 impl<'a> Watch<'a> {
     /// Call it while the letters are still dead.
     pub(super) async fn new(client: &'a Client, picks: &[Pick], since: Micros) -> Result<Self> {
-        let mut watch = Self { client, since, open: Vec::new(), letters: BTreeSet::new(), names: BTreeSet::new() };
+        let mut watch =
+            Self { client, since, open: Vec::new(), letters: BTreeSet::new(), names: BTreeSet::new() };
         for Pick { part, spot, .. } in picks {
             if let Some(stored) = client.store.load(&part.queue, vec![*spot]).await?.pop().flatten() {
                 watch.names.insert(Letter::read(&part.queue, spot, &stored).message.type_name);
@@ -66,7 +67,13 @@ impl<'a> Watch<'a> {
         }
         watch.letters.extend(watch.open.iter().cloned());
         let served = watch.learn_names().await?;
-        for queue in watch.letters.iter().map(|(queue, _)| &**queue).filter(|queue| !served.contains(*queue)).collect::<BTreeSet<_>>() {
+        for queue in watch
+            .letters
+            .iter()
+            .map(|(queue, _)| &**queue)
+            .filter(|queue| !served.contains(*queue))
+            .collect::<BTreeSet<_>>()
+        {
             tracing::warn!(queue, "the canary waits for a worker: none serves its queue");
         }
         Ok(watch)
@@ -74,8 +81,11 @@ impl<'a> Watch<'a> {
 
     /// Returns the queues that have a worker.
     async fn learn_names(&mut self) -> Result<BTreeSet<String>> {
-        let served: Vec<_> = self.client.live_workers().await?.into_iter().flat_map(|(_, worker)| worker.queues).collect();
-        self.names.extend(served.iter().flat_map(|queue| &queue.handlers).filter_map(|handler| handler.name.clone()));
+        let served: Vec<_> =
+            self.client.live_workers().await?.into_iter().flat_map(|(_, worker)| worker.queues).collect();
+        self.names.extend(
+            served.iter().flat_map(|queue| &queue.handlers).filter_map(|handler| handler.name.clone()),
+        );
         Ok(served.into_iter().map(|queue| queue.name).collect())
     }
 
@@ -86,8 +96,14 @@ impl<'a> Watch<'a> {
             for (queue, id) in std::mem::take(&mut self.open) {
                 match self.client.find_in(&queue, id).await? {
                     Some(Found::Dead(letter)) => return Ok(letter.into()),
-                    Some(Found::Pending(mut pending)) => match pending.history.pop().filter(|last| last.replay == pending.replays) {
-                        Some(last) => return Ok(Canary::Failed { id, error_kind: last.error_kind, error: last.error }),
+                    Some(Found::Pending(mut pending)) => match pending
+                        .history
+                        .pop()
+                        .filter(|last| last.replay == pending.replays)
+                    {
+                        Some(last) => {
+                            return Ok(Canary::Failed { id, error_kind: last.error_kind, error: last.error });
+                        }
                         None => self.open.push((queue, id)),
                     },
                     None => ended.push((queue, id)),
@@ -96,7 +112,11 @@ impl<'a> Watch<'a> {
             // A letter that is gone may have been split, and then its copies must succeed.
             self.learn_names().await?;
             let ended = ended.into_iter().filter(|message| self.letters.contains(message));
-            let copies: Vec<_> = ended.flat_map(|(queue, id)| self.names.iter().map(move |name| (queue.clone(), id.for_handler(name)))).collect();
+            let copies: Vec<_> = ended
+                .flat_map(|(queue, id)| {
+                    self.names.iter().map(move |name| (queue.clone(), id.for_handler(name)))
+                })
+                .collect();
             match self.open.first() {
                 _ if !copies.is_empty() => self.open.extend(copies),
                 None => return self.check_dead_copies().await,
@@ -111,7 +131,11 @@ impl<'a> Watch<'a> {
     async fn check_dead_copies(&self) -> Result<Canary> {
         let mut letters = self.client.dead(Filter::all().failed_from(timestamp(self.since))).await?.letters();
         while let Some(letter) = letters.next().await? {
-            if letter.message.original.is_some_and(|id| self.letters.contains(&(letter.message.queue.as_str().into(), id))) {
+            if letter
+                .message
+                .original
+                .is_some_and(|id| self.letters.contains(&(letter.message.queue.as_str().into(), id)))
+            {
                 return Ok(letter.into());
             }
         }

@@ -65,7 +65,14 @@ impl Label {
 
     /// Stands in for the label of a queue's overflow.
     pub(super) fn mixed(reason: Reason) -> Self {
-        Self { type_name: "*".into(), handler: None, error_kind: "*".into(), masked: OTHER_ERRORS.into(), reason, at_limit: false }
+        Self {
+            type_name: "*".into(),
+            handler: None,
+            error_kind: "*".into(),
+            masked: OTHER_ERRORS.into(),
+            reason,
+            at_limit: false,
+        }
     }
 }
 
@@ -90,7 +97,10 @@ pub(super) fn cause_id(group: GroupId, type_name: &str, handler: Option<&str>, e
 
 /// The cause that a death has when it is in no overflow.
 pub(crate) fn cause_of(type_name: &str, died: &Died) -> String {
-    format!("{:012x}", hash(type_name, died.handler.as_deref(), &died.error_kind, mask(&died.error).as_bytes()))
+    format!(
+        "{:012x}",
+        hash(type_name, died.handler.as_deref(), &died.error_kind, mask(&died.error).as_bytes())
+    )
 }
 
 /// What a store needs to make a dead letter: its group, and its progress.
@@ -104,7 +114,10 @@ pub(crate) fn bury(message: &Message, progress: Progress, died: Died) -> (Death,
         at_limit: progress.replays >= died.max_replays,
     };
     let hash = |last: &[u8]| hash(&label.type_name, label.handler.as_deref(), &label.error_kind, last);
-    let group = GroupId { family: hash(&[label.reason as u8, label.at_limit.into()]), cause: hash(label.masked.as_bytes()) };
+    let group = GroupId {
+        family: hash(&[label.reason as u8, label.at_limit.into()]),
+        cause: hash(label.masked.as_bytes()),
+    };
     let label = postcard::to_extend(&label, Vec::with_capacity(128)).expect("writing to memory cannot fail");
     (Death { group, label }, Progress { died: Some(died), ..progress }.encode())
 }

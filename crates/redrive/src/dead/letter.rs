@@ -55,11 +55,29 @@ fn default_max_replays() -> u32 {
 impl Letter {
     pub(crate) fn read(queue: &str, spot: &Spot, stored: &Stored) -> Self {
         let Record { message, progress, .. } = Record::read(queue, stored);
-        let damaged = || Died { reason: Reason::Undecodable, handler: None, error_kind: "damaged".into(), error: "its record is damaged".into(), max_replays: super::MAX_REPLAYS };
+        let damaged = || Died {
+            reason: Reason::Undecodable,
+            handler: None,
+            error_kind: "damaged".into(),
+            error: "its record is damaged".into(),
+            max_replays: super::MAX_REPLAYS,
+        };
         let Died { reason, handler, error_kind, error, max_replays } = progress.died.unwrap_or_else(damaged);
         let cause = cause_id(spot.group, &message.type_name, handler.as_deref(), &error_kind);
         let Progress { attempts, replays, history, .. } = progress;
-        Self { message, handler, reason, error_kind, error, cause, attempts, replays, max_replays, failed_at: timestamp(spot.failed_at), history }
+        Self {
+            message,
+            handler,
+            reason,
+            error_kind,
+            error,
+            cause,
+            attempts,
+            replays,
+            max_replays,
+            failed_at: timestamp(spot.failed_at),
+            history,
+        }
     }
 
     /// Whether a replay refuses it, unless told to go past the limit.
@@ -79,7 +97,8 @@ impl Letter {
         entry.key.iter_mut().for_each(|key| key.checked = false);
         let mut progress = Progress { attempts: self.attempts, replays: self.replays, ..Progress::default() };
         for attempt in self.history {
-            let (worker, error_kind, error) = (clean_kind(&attempt.worker), clean_kind(&attempt.error_kind), clean_error(&attempt.error));
+            let (worker, error_kind, error) =
+                (clean_kind(&attempt.worker), clean_kind(&attempt.error_kind), clean_error(&attempt.error));
             progress.remember(Attempt { worker, error_kind, error, ..attempt });
         }
         (entry, progress)
@@ -87,7 +106,13 @@ impl Letter {
 
     fn into_entry(self) -> (String, Entry) {
         let (error_kind, error) = (clean_kind(&self.error_kind), clean_error(&self.error));
-        let died = Died { reason: self.reason, handler: self.handler.clone(), error_kind, error, max_replays: self.max_replays };
+        let died = Died {
+            reason: self.reason,
+            handler: self.handler.clone(),
+            error_kind,
+            error,
+            max_replays: self.max_replays,
+        };
         let (message, failed_at) = (self.message.clone(), to_milli(self.failed_at.as_microsecond()));
         let (entry, progress) = self.unpack();
         let (death, progress) = bury(&message, progress, died);

@@ -6,10 +6,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::Serialize;
 
+use super::Letter;
 use super::canary::{self, Canary};
 use super::scan::{Letters, Pick};
 use super::selection::{Selection, by_queue};
-use super::Letter;
 use crate::error::{Error, Result, require};
 use crate::message::Progress;
 use crate::store::{BATCH_COUNT, Condition, Due, Entry};
@@ -93,7 +93,13 @@ impl Selection {
         if let Some(payload) = &options.payload {
             return self.replay_edited(payload, &options).await;
         }
-        let mut run = Run { selection: self, hits: self.hits(&self.parts), picks: VecDeque::new(), options, result: Replayed::default() };
+        let mut run = Run {
+            selection: self,
+            hits: self.hits(&self.parts),
+            picks: VecDeque::new(),
+            options,
+            result: Replayed::default(),
+        };
         if self.filter.latest {
             run.turn_around().await?;
         }
@@ -106,11 +112,15 @@ impl Selection {
     async fn replay_edited(&self, payload: &Bytes, options: &Replay) -> Result<Replayed> {
         let mut letters = self.letters();
         let Some(hit) = letters.next_hit().await? else { return Ok(Replayed::default()) };
-        require!(letters.next_hit().await?.is_none(), "an edited payload is for one letter, and several match; pick one by its id");
+        require!(
+            letters.next_hit().await?.is_none(),
+            "an edited payload is for one letter, and several match; pick one by its id"
+        );
         let letter = hit.letter.ok_or_else(|| Error::Store("the letter could not be read".into()))?;
         let refused = letter.is_at_limit() && !options.past_limit;
         let (original, sent_at) = (Some(letter.message.id), timestamp(self.client.clock.now()));
-        let message = Message { id: Id::new(), original, sent_at, payload: payload.clone(), ..letter.message.clone() };
+        let message =
+            Message { id: Id::new(), original, sent_at, payload: payload.clone(), ..letter.message.clone() };
         message.check()?;
         let mut result = Replayed { matched: 1, refused: refused.into(), ..Replayed::default() };
         if refused || options.dry_run {
@@ -120,7 +130,13 @@ impl Selection {
         let (entry, progress) = Letter { message, ..letter }.unpack();
         let progress = Progress { attempts: 0, replays: progress.replays.saturating_add(1), ..progress };
         let (id, entry) = (entry.id, Entry { progress: Some(progress.encode()), ..entry });
-        if self.client.store.admit(&hit.part.queue, vec![entry], Some(Condition::Replaces(hit.spot))).await?.is_some() {
+        if self
+            .client
+            .store
+            .admit(&hit.part.queue, vec![entry], Some(Condition::Replaces(hit.spot)))
+            .await?
+            .is_some()
+        {
             (result.replayed, result.id) = (1, Some(id));
         }
         Ok(result)
@@ -190,7 +206,8 @@ impl Run<'_> {
     }
 
     async fn rest(mut self) -> Result<Replayed> {
-        let only_count = self.options.dry_run || self.result.canary.as_ref().is_some_and(|canary| *canary != Canary::Passed);
+        let only_count = self.options.dry_run
+            || self.result.canary.as_ref().is_some_and(|canary| *canary != Canary::Passed);
         let (mut start, mut count) = (None, 0.0);
         loop {
             let picks = self.take(BATCH_COUNT).await?;
@@ -205,7 +222,9 @@ impl Run<'_> {
                     };
                     let due = || {
                         count += 1.0;
-                        Due::At(start + (((count - 1.0) * rate.interval()) as Micros).min(micros(limits::DELAY)))
+                        Due::At(
+                            start + (((count - 1.0) * rate.interval()) as Micros).min(micros(limits::DELAY)),
+                        )
                     };
                     self.revive(&picks, due).await?;
                 }

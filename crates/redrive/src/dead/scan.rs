@@ -81,7 +81,10 @@ impl Letters {
         while page.len() < BATCH_COUNT
             && let Some(Hit { part, spot, letter }) = self.next_hit().await?
         {
-            let at_limit = letter.map_or_else(|| part.label.as_ref().is_some_and(|label| label.at_limit), |letter| letter.is_at_limit());
+            let at_limit = letter.map_or_else(
+                || part.label.as_ref().is_some_and(|label| label.at_limit),
+                |letter| letter.is_at_limit(),
+            );
             page.push(Pick { part, spot, at_limit });
         }
         Ok((!page.is_empty()).then_some(page))
@@ -92,7 +95,11 @@ impl Letters {
             if self.merged.is_empty() {
                 self.merge().await?;
             }
-            if self.merged.front().is_some_and(|(part, _, stored)| stored.is_none() && (self.read_all || part.must_read)) {
+            if self
+                .merged
+                .front()
+                .is_some_and(|(part, _, stored)| stored.is_none() && (self.read_all || part.must_read))
+            {
                 self.load().await?;
             }
             let Some((part, spot, stored)) = self.merged.pop_front() else { break };
@@ -101,7 +108,9 @@ impl Letters {
                 Some(None) => continue,
                 Some(Some(stored)) => Some(Letter::read(&part.queue, &spot, &stored)),
             };
-            if !part.must_read || letter.as_ref().is_some_and(|letter| self.filter.matches(&Subject::dead(letter))) {
+            if !part.must_read
+                || letter.as_ref().is_some_and(|letter| self.filter.matches(&Subject::dead(letter)))
+            {
                 self.left -= 1;
                 return Ok(Some(Hit { part, spot, letter }));
             }
@@ -112,15 +121,26 @@ impl Letters {
     /// Reads letters for the first spot and as many more of its queue as the store gives at once.
     async fn load(&mut self) -> Result<()> {
         let (queue, read_all) = (self.merged[0].0.queue.clone(), self.read_all);
-        let mut wanted: Vec<_> = self.merged.iter_mut().filter(|(part, _, stored)| stored.is_none() && part.queue == queue && (read_all || part.must_read)).collect();
-        let loaded = self.client.store.load(&queue, wanted.iter().map(|(_, spot, _)| *spot).collect()).await?;
+        let mut wanted: Vec<_> = self
+            .merged
+            .iter_mut()
+            .filter(|(part, _, stored)| {
+                stored.is_none() && part.queue == queue && (read_all || part.must_read)
+            })
+            .collect();
+        let loaded =
+            self.client.store.load(&queue, wanted.iter().map(|(_, spot, _)| *spot).collect()).await?;
         wanted.iter_mut().zip(loaded).for_each(|((_, _, stored), loaded)| *stored = Some(loaded));
         Ok(())
     }
 
     async fn merge(&mut self) -> Result<()> {
         // A search may have to pass over many letters for each that it takes.
-        let size = if self.filter.search.is_some() { BATCH_COUNT } else { self.left.clamp(16, BATCH_COUNT as u64) as usize };
+        let size = if self.filter.search.is_some() {
+            BATCH_COUNT
+        } else {
+            self.left.clamp(16, BATCH_COUNT as u64) as usize
+        };
         let limit = (READ_AHEAD / self.streams.len().max(1)).clamp(16, size);
         while self.merged.len() < size
             && let Some(&Reverse((head, at))) = self.heads.peek()
@@ -128,7 +148,12 @@ impl Letters {
             let stream = &mut self.streams[at];
             let part = &stream.part;
             if stream.spots.is_empty() && stream.has_more {
-                let window = Window { period: Period { from: part.group.first, to: part.group.last }, after: stream.after, latest: self.latest, limit };
+                let window = Window {
+                    period: Period { from: part.group.first, to: part.group.last },
+                    after: stream.after,
+                    latest: self.latest,
+                    limit,
+                };
                 stream.spots = self.client.store.spots(&part.queue, part.group.id, window).await?.into();
                 (stream.after, stream.has_more) = (stream.spots.back().copied(), stream.spots.len() == limit);
             }
@@ -138,7 +163,11 @@ impl Letters {
             {
                 self.merged.push_back((part.clone(), spot, None));
             }
-            let next = stream.spots.front().map(|spot| position(spot, self.latest)).or(stream.has_more.then_some(head));
+            let next = stream
+                .spots
+                .front()
+                .map(|spot| position(spot, self.latest))
+                .or(stream.has_more.then_some(head));
             self.heads.extend(next.map(|next| Reverse((next, at))));
         }
         Ok(())

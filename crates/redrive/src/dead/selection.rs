@@ -54,8 +54,16 @@ impl Client {
                 let label = Label::read(group.id, &group.label);
                 let spots = named.as_mut().map(|named| named.remove(&group.id).unwrap_or_default());
                 let must_read = label.is_none() || spots.is_some() || filter.search.is_some();
-                let part = Part { queue: queue.clone(), group, label, serial: groups.serial, spots, must_read };
-                let matches = |label: &Label| filter.matches_group(&label.type_name, label.handler.as_deref(), Some(&part.cause()), Some(label.reason));
+                let part =
+                    Part { queue: queue.clone(), group, label, serial: groups.serial, spots, must_read };
+                let matches = |label: &Label| {
+                    filter.matches_group(
+                        &label.type_name,
+                        label.handler.as_deref(),
+                        Some(&part.cause()),
+                        Some(label.reason),
+                    )
+                };
                 if part.label.as_ref().is_none_or(matches) {
                     parts.push(Arc::new(part));
                 }
@@ -106,8 +114,10 @@ impl Selection {
 
     /// How many there would be without the filter's limit.
     pub async fn count_all(&self) -> Result<u64> {
-        let (to_read, counted): (Vec<_>, Vec<_>) = self.parts.iter().cloned().partition(|part| part.must_read);
-        let (mut hits, mut count) = (self.hits(&to_read).unlimited(), counted.iter().map(|part| part.group.count).sum());
+        let (to_read, counted): (Vec<_>, Vec<_>) =
+            self.parts.iter().cloned().partition(|part| part.must_read);
+        let (mut hits, mut count) =
+            (self.hits(&to_read).unlimited(), counted.iter().map(|part| part.group.count).sum());
         while hits.next_hit().await?.is_some() {
             count += 1;
         }
@@ -118,19 +128,40 @@ impl Selection {
     /// [`latest`](Filter::latest) puts the most recent first.
     pub async fn causes(&self) -> Result<Vec<Cause>> {
         let mut causes = BTreeMap::new();
-        let (to_read, counted): (Vec<_>, Vec<_>) = self.parts.iter().cloned().partition(|part| part.must_read);
+        let (to_read, counted): (Vec<_>, Vec<_>) =
+            self.parts.iter().cloned().partition(|part| part.must_read);
         for part in counted {
             let Part { group, label: Some(label), .. } = &*part else { continue };
-            tally(&mut causes, part.cause(), &part.queue, label.reason, || label.clone(), group.count, [group.first, group.last]);
+            tally(
+                &mut causes,
+                part.cause(),
+                &part.queue,
+                label.reason,
+                || label.clone(),
+                group.count,
+                [group.first, group.last],
+            );
         }
         let mut hits = self.hits(&to_read).unlimited();
         while let Some(Hit { part, spot, letter: Some(letter) }) = hits.next_hit().await? {
             let label = || match &part.label {
                 Some(label) => label.clone(),
                 None if spot.group == GroupId::default() => Label::mixed(letter.reason),
-                None => Label { type_name: letter.message.type_name.clone(), masked: mask(&letter.error), ..Label::mixed(letter.reason) },
+                None => Label {
+                    type_name: letter.message.type_name.clone(),
+                    masked: mask(&letter.error),
+                    ..Label::mixed(letter.reason)
+                },
             };
-            tally(&mut causes, letter.cause.clone(), &part.queue, letter.reason, label, 1, [spot.failed_at; 2]);
+            tally(
+                &mut causes,
+                letter.cause.clone(),
+                &part.queue,
+                letter.reason,
+                label,
+                1,
+                [spot.failed_at; 2],
+            );
         }
         let mut causes: Vec<_> = causes.into_values().collect();
         match self.filter.latest {
@@ -154,11 +185,30 @@ impl Selection {
     }
 }
 
-fn tally(causes: &mut BTreeMap<String, Cause>, id: String, queue: &str, reason: Reason, label: impl FnOnce() -> Label, count: u64, times: [Micros; 2]) {
+fn tally(
+    causes: &mut BTreeMap<String, Cause>,
+    id: String,
+    queue: &str,
+    reason: Reason,
+    label: impl FnOnce() -> Label,
+    count: u64,
+    times: [Micros; 2],
+) {
     let [first_failed_at, last_failed_at] = times.map(timestamp);
     let cause = causes.entry(id).or_insert_with_key(|id| {
         let Label { type_name, handler, error_kind, masked, .. } = label();
-        Cause { cause: id.clone(), count: 0, queues: Vec::new(), type_name, handler, reasons: Vec::new(), error_kind, error: masked, first_failed_at, last_failed_at }
+        Cause {
+            cause: id.clone(),
+            count: 0,
+            queues: Vec::new(),
+            type_name,
+            handler,
+            reasons: Vec::new(),
+            error_kind,
+            error: masked,
+            first_failed_at,
+            last_failed_at,
+        }
     });
     cause.count += count;
     cause.first_failed_at = cause.first_failed_at.min(first_failed_at);

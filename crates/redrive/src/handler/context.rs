@@ -91,6 +91,8 @@ impl Context {
     /// If there is none. Like any panic in a handler, that fails the attempt.
     pub fn state<T: Any>(&self) -> &T {
         let state = self.0.shared.state.get(&TypeId::of::<T>()).and_then(|state| state.downcast_ref());
-        state.unwrap_or_else(|| panic!("the worker has no state of type {}; pass one to Worker::state", type_name::<T>()))
+        state.unwrap_or_else(|| {
+            panic!("the worker has no state of type {}; pass one to Worker::state", type_name::<T>())
+        })
     }
 }

@@ -56,7 +56,8 @@ impl Exec {
             .env("REDRIVE_MAX_ATTEMPTS", ctx.max_attempts().to_string())
             .env("REDRIVE_KEY", message.key.as_deref().unwrap_or_default());
         let mut process = Process::start(&mut command)?;
-        let (mut stdin, mut stderr) = process.child.stdin.take().zip(process.child.stderr.take()).expect("both are piped");
+        let (mut stdin, mut stderr) =
+            process.child.stdin.take().zip(process.child.stderr.take()).expect("both are piped");
 
         let mut error = Captured::default();
         let status = {
@@ -87,7 +88,9 @@ impl Exec {
     fn outcome(&self, status: ExitStatus, error: String) -> HandlerResult {
         let verb = match status.code().map(|code| code as u8) {
             Some(0) => return Ok(()),
-            Some(code) if never_started(code, &error) => return Err(cannot_start(error.lines().next().unwrap_or_default())),
+            Some(code) if never_started(code, &error) => {
+                return Err(cannot_start(error.lines().next().unwrap_or_default()));
+            }
             Some(code) if self.discard.contains(&code) => Verb::Discard,
             Some(code) if self.permanent.contains(&code) => Verb::PERMANENT,
             _ => Verb::RETRY,
@@ -101,7 +104,10 @@ impl Exec {
 fn never_started(code: u8, error: &str) -> bool {
     match code {
         126 | 127 => ["sh: ", "env: ", "/usr/bin/env: "].iter().any(|start| error.starts_with(start)),
-        2 => error.starts_with("sh: ") && ["yntax error", "0: cannot open", "Can't open"].iter().any(|words| error.contains(words)),
+        2 => {
+            error.starts_with("sh: ")
+                && ["yntax error", "0: cannot open", "Can't open"].iter().any(|words| error.contains(words))
+        }
         _ => false,
     }
 }

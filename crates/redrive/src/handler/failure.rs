@@ -43,7 +43,9 @@ struct Inner {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Verb {
     /// `at_last` is the reason once the attempts are used up.
-    Retry { at_last: Reason },
+    Retry {
+        at_last: Reason,
+    },
     Snooze,
     Discard,
     Dead(Reason),
@@ -81,7 +83,14 @@ fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn
 
 impl Failure {
     pub(crate) fn new(verb: Verb, kind: impl Into<Cow<'static, str>>, text: impl Into<String>) -> Self {
-        Self(Box::new(Inner { verb, after: None, kind: kind.into(), text: text.into(), error: None, stops_worker: false }))
+        Self(Box::new(Inner {
+            verb,
+            after: None,
+            kind: kind.into(),
+            text: text.into(),
+            error: None,
+            stops_worker: false,
+        }))
     }
 
     #[cfg(feature = "command")]
@@ -166,6 +175,10 @@ impl fmt::Display for Failure {
 
 impl fmt::Debug for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Failure").field("outcome", &self.0.verb).field("kind", &self.0.kind).field("text", &self.0.text).finish()
+        f.debug_struct("Failure")
+            .field("outcome", &self.0.verb)
+            .field("kind", &self.0.kind)
+            .field("text", &self.0.text)
+            .finish()
     }
 }

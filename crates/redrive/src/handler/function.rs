@@ -37,7 +37,13 @@ where
     fn into_handler(self) -> Handler {
         let decoding = move |ctx: Context| {
             let called = ctx.message().json().map(|payload| self(payload, ctx));
-            async { called.map_err(|error| Failure::new(Verb::Dead(Reason::Undecodable), "undecodable", error.to_string()))?.await }
+            async {
+                called
+                    .map_err(|error| {
+                        Failure::new(Verb::Dead(Reason::Undecodable), "undecodable", error.to_string())
+                    })?
+                    .await
+            }
         };
         Handler::raw(decoding).queue(P::QUEUE).types([P::TYPE])
     }

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::future::BoxFuture;
 use hmac::{Hmac, KeyInit, Mac};
-use percent_encoding::{CONTROLS, utf8_percent_encode};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
 use reqwest::{Client, Method, Response, Url, redirect};
 use serde::de::IgnoredAny;
@@ -15,6 +15,8 @@ use super::{Context, Failure, Handler, HandlerResult, IntoHandler, Run, Verb};
 use crate::error::{Error, Result, require};
 use crate::limits;
 
+/// A type may hold what a header cannot.
+const NOT_IN_HEADER: &AsciiSet = &CONTROLS.add(b'%');
 /// Once the status has come, a slow body must not turn it into a timeout.
 const BODY_WAIT: Duration = Duration::from_secs(2);
 
@@ -83,29 +85,39 @@ impl Http {
     fn endpoint(self) -> Result<Endpoint> {
         let invalid = |text: &str| Error::Invalid(text.into());
         let url = Url::parse(self.url.trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
-        let url = url.ok_or_else(|| invalid("the handler's URL is not valid; write it as https://HOST/PATH"))?;
+        let url =
+            url.ok_or_else(|| invalid("the handler's URL is not valid; write it as https://HOST/PATH"))?;
         let method = self.method.map_or(Ok(Method::POST), |method| method.to_ascii_uppercase().parse());
-        let method = method.map_err(|_| invalid("the handler's method is not valid; use one such as POST or PUT"))?;
+        let method =
+            method.map_err(|_| invalid("the handler's method is not valid; use one such as POST or PUT"))?;
         let mut headers = HeaderMap::new();
         for (name, value) in &self.headers {
-            let name = HeaderName::try_from(name.trim()).map_err(|_| invalid("a header's name is not valid; use letters, digits and dashes"))?;
-            let value = HeaderValue::try_from(value.trim()).map_err(|_| invalid(&format!("the header {name} holds a control character; remove it")))?;
+            let name = HeaderName::try_from(name.trim())
+                .map_err(|_| invalid("a header's name is not valid; use letters, digits and dashes"))?;
+            let value = HeaderValue::try_from(value.trim())
+                .map_err(|_| invalid(&format!("the header {name} holds a control character; remove it")))?;
             headers.append(name, value);
         }
         let signer = self.secret.map(|secret| {
-            let key = BASE64_STANDARD.decode(secret.trim().trim_start_matches("whsec_")).ok().filter(|key| !key.is_empty());
-            key.and_then(|key| Hmac::new_from_slice(&key).ok()).ok_or_else(|| invalid("the handler's secret is not valid; write it as whsec_ and base64"))
+            let key = BASE64_STANDARD
+                .decode(secret.trim().trim_start_matches("whsec_"))
+                .ok()
+                .filter(|key| !key.is_empty());
+            key.and_then(|key| Hmac::new_from_slice(&key).ok())
+                .ok_or_else(|| invalid("the handler's secret is not valid; write it as whsec_ and base64"))
         });
         for (status, _) in &self.statuses {
             require!((100..600).contains(status), "{status} is not an HTTP status; give one from 100 to 599");
         }
 
-        // An application that chose a provider has installed it by now, and keeps it.
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let client = Client::builder().redirect(redirect::Policy::none()).user_agent(concat!("redrive/", env!("CARGO_PKG_VERSION")));
+        let client = Client::builder()
+            .redirect(redirect::Policy::none())
+            .user_agent(concat!("redrive/", env!("CARGO_PKG_VERSION")));
         // Plain HTTP must work on a machine that has no certificates.
         let client = if url.scheme() == "http" { client.tls_certs_only([]) } else { client };
-        let client = client.build().map_err(|error| Error::Worker(format!("cannot set up HTTPS: {}; install CA certificates", Failure::from(error))))?;
+        let client = client.build().map_err(|error| {
+            Error::Worker(format!("cannot set up HTTPS: {}; install CA certificates", Failure::from(error)))
+        })?;
         Ok(Endpoint { client, url, method, headers, signer: signer.transpose()?, statuses: self.statuses })
     }
 }
@@ -130,26 +142,52 @@ impl Endpoint {
         let (message, id) = (ctx.message(), ctx.id().to_string());
         let is_json = serde_json::from_slice::<IgnoredAny>(&message.payload).is_ok();
         let mut request = (self.client.request(self.method.clone(), self.url.clone()))
-            .header(CONTENT_TYPE, HeaderValue::from_static(if is_json { "application/json" } else { "application/octet-stream" }))
+            .header(
+                CONTENT_TYPE,
+                HeaderValue::from_static(if is_json {
+                    "application/json"
+                } else {
+                    "application/octet-stream"
+                }),
+            )
             .header("idempotency-key", &id)
-            .header("redrive-type", utf8_percent_encode(&message.type_name, &CONTROLS.add(b'%')).to_string())
+            .header("redrive-type", utf8_percent_encode(&message.type_name, NOT_IN_HEADER).to_string())
             .header("redrive-attempt", ctx.attempt());
         if let Some(signer) = &self.signer {
             let now = jiff::Timestamp::now().as_second();
-            let signature = signer.clone().chain_update(format!("{id}.{now}.")).chain_update(&message.payload).finalize().into_bytes();
+            let signature = signer
+                .clone()
+                .chain_update(format!("{id}.{now}."))
+                .chain_update(&message.payload)
+                .finalize()
+                .into_bytes();
             let signature = format!("v1,{}", BASE64_STANDARD.encode(signature));
-            request = request.header("webhook-id", &id).header("webhook-timestamp", now).header("webhook-signature", signature);
+            request = request
+                .header("webhook-id", &id)
+                .header("webhook-timestamp", now)
+                .header("webhook-signature", signature);
         }
-        let reply = request.headers(self.headers.clone()).body(message.payload.clone()).send().await.map_err(|error| {
-            let text = format!("{}: {}", self.url.origin().ascii_serialization(), Failure::from(error.without_url()));
-            Failure::new(Verb::RETRY, "network", text)
-        })?;
+        let reply =
+            request.headers(self.headers.clone()).body(message.payload.clone()).send().await.map_err(
+                |error| {
+                    let text = format!(
+                        "{}: {}",
+                        self.url.origin().ascii_serialization(),
+                        Failure::from(error.without_url())
+                    );
+                    Failure::new(Verb::RETRY, "network", text)
+                },
+            )?;
 
         let (status, after) = (reply.status(), retry_after(reply.headers()));
         // Reading it on success too lets the connection be used again.
         let body = read_body(reply).await;
         let Some(verb) = self.verb(status.as_u16()) else { return Ok(()) };
-        let text = if body.trim_ascii().is_empty() { status.canonical_reason().unwrap_or_default().into() } else { String::from_utf8_lossy(&body) };
+        let text = if body.trim_ascii().is_empty() {
+            status.canonical_reason().unwrap_or_default().into()
+        } else {
+            String::from_utf8_lossy(&body)
+        };
         Err(Failure::new(verb, format!("HTTP {}", status.as_u16()), text).after(after.unwrap_or_default()))
     }
 

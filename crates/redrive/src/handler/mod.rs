@@ -96,7 +96,15 @@ impl Handler {
 
     fn of(run: Result<impl Run>) -> Self {
         let run = run.map(|run| Arc::new(run) as _);
-        Self { run, name: None, queue: DEFAULT_QUEUE.into(), types: Vec::new(), retry: None, timeout: None, max_replays: crate::dead::MAX_REPLAYS }
+        Self {
+            run,
+            name: None,
+            queue: DEFAULT_QUEUE.into(),
+            types: Vec::new(),
+            retry: None,
+            timeout: None,
+            max_replays: crate::dead::MAX_REPLAYS,
+        }
     }
 
     /// Names it. The default is the message's type, so handlers that share a type need names.

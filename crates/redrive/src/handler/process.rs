@@ -65,10 +65,18 @@ impl Shell {
         let hidden = self.hidden.get_or_init(|| {
             let holds_url = |value: &OsString| value.to_string_lossy().contains(ctx.client().url());
             let named = ["REDRIVE_STORE", "REDRIVE_TOKEN"].map(OsString::from);
-            std::env::vars_os().filter(|(name, value)| named.contains(name) || holds_url(value)).map(|(name, _)| name).collect()
+            std::env::vars_os()
+                .filter(|(name, value)| named.contains(name) || holds_url(value))
+                .map(|(name, _)| name)
+                .collect()
         });
         let mut command = Command::new("/bin/sh");
-        command.arg0("sh").args(["-c", &self.line]).process_group(0).stdin(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .arg0("sh")
+            .args(["-c", &self.line])
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .stderr(Stdio::piped());
         hidden.iter().for_each(|name| _ = command.env_remove(name));
         command.envs(self.env.iter().map(|(name, value)| (name, value)));
         command
@@ -102,7 +110,10 @@ impl Drop for Process {
 }
 
 pub(super) fn cannot_start(why: &str) -> Failure {
-    Failure::cannot_start(format!("the handler's command cannot start: {}; fix it and start the worker again", why.trim()))
+    Failure::cannot_start(format!(
+        "the handler's command cannot start: {}; fix it and start the worker again",
+        why.trim()
+    ))
 }
 
 /// The error kind of a process that ended this way.

@@ -34,7 +34,9 @@ pub const DEFAULT_QUEUE: &str = "default";
 ///     const TYPE: &str = "charge";
 /// }
 /// ```
-#[diagnostic::on_unimplemented(note = "add `impl redrive::Payload for {Self} {{ const TYPE: &str = \"...\"; }}`")]
+#[diagnostic::on_unimplemented(
+    note = "add `impl redrive::Payload for {Self} {{ const TYPE: &str = \"...\"; }}`"
+)]
 pub trait Payload: Serialize + DeserializeOwned + Send + 'static {
     /// The message type. It is stored, so keep it when the Rust type is renamed.
     const TYPE: &str;
@@ -86,13 +88,24 @@ impl Message {
     pub(crate) fn check(&self) -> Result<()> {
         check_name("queue", &self.queue)?;
         check_name("type", &self.type_name)?;
-        for (what, name) in [("key", &self.key), ("order key", &self.order_key), ("handler", &self.split_for), ("source", &self.source)] {
+        for (what, name) in [
+            ("key", &self.key),
+            ("order key", &self.order_key),
+            ("handler", &self.split_for),
+            ("source", &self.source),
+        ] {
             name.as_deref().map_or(Ok(()), |name| check_name(what, name))?;
         }
         let size = self.payload.len();
-        require!(size <= limits::PAYLOAD, "the payload is {size} bytes and the limit is 16 MiB; store the data elsewhere and send a reference");
+        require!(
+            size <= limits::PAYLOAD,
+            "the payload is {size} bytes and the limit is 16 MiB; store the data elsewhere and send a reference"
+        );
         let size: usize = self.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
-        require!(size <= limits::HEADERS, "the headers are {size} bytes and the limit is 64 KiB; move data into the payload");
+        require!(
+            size <= limits::HEADERS,
+            "the headers are {size} bytes and the limit is 64 KiB; move data into the payload"
+        );
         require!(!self.headers.contains_key(""), "a header has no name; give it one");
         Ok(())
     }

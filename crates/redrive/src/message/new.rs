@@ -62,7 +62,12 @@ pub(crate) use message_options;
 impl NewMessage {
     /// A message with exactly these bytes, for the default queue.
     pub fn new(type_name: impl Into<String>, payload: impl Into<Bytes>) -> Self {
-        let message = Message { queue: DEFAULT_QUEUE.into(), type_name: type_name.into(), payload: payload.into(), ..Message::default() };
+        let message = Message {
+            queue: DEFAULT_QUEUE.into(),
+            type_name: type_name.into(),
+            payload: payload.into(),
+            ..Message::default()
+        };
         Self { message, due: Due::NOW }
     }
 
@@ -87,7 +92,10 @@ impl NewMessage {
             Due::After(delay) => delay,
             Due::At(time) => time - Timestamp::now().as_microsecond(),
         };
-        require!(delay <= micros(limits::DELAY), "the message is due more than 10 years from now; give a nearer time");
+        require!(
+            delay <= micros(limits::DELAY),
+            "the message is due more than 10 years from now; give a nearer time"
+        );
         self.message.check()
     }
 
@@ -102,7 +110,9 @@ impl NewMessage {
 }
 
 /// What can be sent: a [`Payload`] or a [`NewMessage`].
-#[diagnostic::on_unimplemented(note = "implement `redrive::Payload` for `{Self}`, or send a `redrive::NewMessage`")]
+#[diagnostic::on_unimplemented(
+    note = "implement `redrive::Payload` for `{Self}`, or send a `redrive::NewMessage`"
+)]
 pub trait IntoMessage {
     /// The message to send.
     fn into_message(self) -> Result<NewMessage>;

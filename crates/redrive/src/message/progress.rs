@@ -38,7 +38,16 @@ pub enum Reason {
 
 impl Reason {
     /// Every reason.
-    pub const ALL: [Self; 8] = [Self::Exhausted, Self::Permanent, Self::Expired, Self::Undecodable, Self::Unhandled, Self::Crashed, Self::Cancelled, Self::Imported];
+    pub const ALL: [Self; 8] = [
+        Self::Exhausted,
+        Self::Permanent,
+        Self::Expired,
+        Self::Undecodable,
+        Self::Unhandled,
+        Self::Crashed,
+        Self::Cancelled,
+        Self::Imported,
+    ];
 }
 
 impl fmt::Display for Reason {
@@ -53,7 +62,9 @@ impl FromStr for Reason {
     fn from_str(text: &str) -> Result<Self, Error> {
         let names = Self::ALL.map(|reason| reason.to_string());
         let found = names.iter().position(|name| name.eq_ignore_ascii_case(text));
-        found.map(|at| Self::ALL[at]).ok_or_else(|| Error::Invalid(format!("not a reason; use one of {}", names.join(", "))))
+        found
+            .map(|at| Self::ALL[at])
+            .ok_or_else(|| Error::Invalid(format!("not a reason; use one of {}", names.join(", "))))
     }
 }
 
@@ -115,7 +126,9 @@ impl Progress {
     pub(crate) fn alive(self) -> Self {
         match self.died {
             None => self,
-            Some(_) => Self { replays: self.replays.saturating_add(1), history: self.history, ..Self::default() },
+            Some(_) => {
+                Self { replays: self.replays.saturating_add(1), history: self.history, ..Self::default() }
+            }
         }
     }
 }

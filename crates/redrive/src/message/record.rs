@@ -107,8 +107,18 @@ impl Record {
     /// Reading never fails, so one damaged row cannot block a queue or a list.
     pub(crate) fn read(queue: &str, stored: &Stored) -> Self {
         let message = Message::decode(queue, stored.id, &stored.body);
-        let whole = || Message { id: stored.id, queue: queue.into(), type_name: "redrive.damaged".into(), payload: stored.body.clone(), ..Message::default() };
-        Self { damaged: message.is_none(), message: message.unwrap_or_else(whole), progress: Progress::decode(stored.progress.as_deref()) }
+        let whole = || Message {
+            id: stored.id,
+            queue: queue.into(),
+            type_name: "redrive.damaged".into(),
+            payload: stored.body.clone(),
+            ..Message::default()
+        };
+        Self {
+            damaged: message.is_none(),
+            message: message.unwrap_or_else(whole),
+            progress: Progress::decode(stored.progress.as_deref()),
+        }
     }
 
     /// Reads a message that is not dead.

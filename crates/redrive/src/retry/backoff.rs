@@ -42,14 +42,19 @@ impl Backoff {
             Self::List(delays) => delays.get(retries as usize).or(delays.last()).copied().unwrap_or_default(),
             Self::Hermes => seconds(n.powi(4) + 15.0 + f64::from(draw()) * (n + 1.0)),
             // A bug in the function must not keep the failure from being recorded.
-            Self::Custom(delay) => catch_unwind(AssertUnwindSafe(|| delay(failed))).unwrap_or(super::MAX_DELAY),
+            Self::Custom(delay) => {
+                catch_unwind(AssertUnwindSafe(|| delay(failed))).unwrap_or(super::MAX_DELAY)
+            }
         }
     }
 
     pub(super) fn check(&self) -> Result<()> {
         let delays = match self {
             Self::Exponential { delay, factor } => {
-                require!(factor.is_finite() && *factor >= 1.0, "the factor is {factor}; give 1 for a fixed delay, or more for a growing one");
+                require!(
+                    factor.is_finite() && *factor >= 1.0,
+                    "the factor is {factor}; give 1 for a fixed delay, or more for a growing one"
+                );
                 std::slice::from_ref(delay)
             }
             Self::List(delays) => {
@@ -58,7 +63,10 @@ impl Backoff {
             }
             Self::Hermes | Self::Custom(_) => &[],
         };
-        require!(delays.iter().all(|delay| *delay <= limits::DELAY), "a retry delay is more than 10 years; shorten it");
+        require!(
+            delays.iter().all(|delay| *delay <= limits::DELAY),
+            "a retry delay is more than 10 years; shorten it"
+        );
         Ok(())
     }
 }

@@ -46,10 +46,16 @@ impl Retry {
         let (delay, decision): (_, fn(_) -> _) = match tried.failure.verb() {
             Verb::Discard => return Decision::Discard,
             Verb::Dead(reason) => return Decision::Dead(reason),
-            Verb::Snooze => (after.unwrap_or_else(|| self.wait(tried.attempt, random)).min(limits::DELAY), Decision::Snooze),
+            Verb::Snooze => (
+                after.unwrap_or_else(|| self.wait(tried.attempt, random)).min(limits::DELAY),
+                Decision::Snooze,
+            ),
             Verb::Retry { at_last } if tried.attempt >= self.attempts => return Decision::Dead(at_last),
             Verb::Retry { .. } if self.vetoes(tried) => return Decision::Dead(Reason::Permanent),
-            Verb::Retry { .. } => (self.wait(tried.attempt, random).max(after.unwrap_or_default().min(MAX_AFTER)), Decision::Retry),
+            Verb::Retry { .. } => (
+                self.wait(tried.attempt, random).max(after.unwrap_or_default().min(MAX_AFTER)),
+                Decision::Retry,
+            ),
         };
         match self.is_expired(tried.age.saturating_add(delay)) {
             true => Decision::Dead(Reason::Expired),
@@ -64,6 +70,8 @@ impl Retry {
 
     /// A veto that panics has not said no.
     fn vetoes(&self, tried: &Tried) -> bool {
-        self.veto.as_ref().is_some_and(|veto| catch_unwind(AssertUnwindSafe(|| veto(tried.message, tried.failure))).unwrap_or(false))
+        self.veto.as_ref().is_some_and(|veto| {
+            catch_unwind(AssertUnwindSafe(|| veto(tried.message, tried.failure))).unwrap_or(false)
+        })
     }
 }

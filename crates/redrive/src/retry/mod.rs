@@ -118,8 +118,12 @@ impl Retry {
     pub fn preset(preset: Preset) -> Self {
         match preset {
             Preset::Hermes => Self::new(Backoff::Hermes, Jitter::None).attempts(26),
-            Preset::Symfony => Self::default().attempts(4).max_delay(limits::DELAY).jitter(Jitter::Proportional(0.1)),
-            Preset::Vortos => Self::exponential(Duration::from_millis(500)).attempts(4).max_delay(Duration::from_secs(30)),
+            Preset::Symfony => {
+                Self::default().attempts(4).max_delay(limits::DELAY).jitter(Jitter::Proportional(0.1))
+            }
+            Preset::Vortos => {
+                Self::exponential(Duration::from_millis(500)).attempts(4).max_delay(Duration::from_secs(30))
+            }
         }
     }
 
@@ -194,7 +198,10 @@ impl Retry {
 
     pub(crate) fn check(&self) -> Result<()> {
         require!(self.attempts > 0, "attempts must be at least 1; 1 means no retries");
-        require!(self.deadline != Some(Duration::ZERO), "the deadline must be above zero; leave it out for none");
+        require!(
+            self.deadline != Some(Duration::ZERO),
+            "the deadline must be above zero; leave it out for none"
+        );
         self.backoff.check()?;
         self.jitter.check()
     }
@@ -215,6 +222,10 @@ impl Retry {
 
 impl fmt::Debug for Retry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Retry").field("attempts", &self.attempts).field("first_delay", &self.bounds(1)).field("deadline", &self.deadline).finish_non_exhaustive()
+        f.debug_struct("Retry")
+            .field("attempts", &self.attempts)
+            .field("first_delay", &self.bounds(1))
+            .field("deadline", &self.deadline)
+            .finish_non_exhaustive()
     }
 }

@@ -16,6 +16,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio::sync::watch;
 
+pub use self::types::Sent;
 pub(crate) use self::types::*;
 pub(crate) use crate::limits::{BATCH_BYTES, BATCH_COUNT};
 use crate::time::{Clock, Micros};
@@ -30,7 +31,12 @@ pub(crate) trait Store: Send + Sync + 'static {
     /// if the condition does not hold.
     ///
     /// An entry whose id the queue already holds, or whose checked key is taken, is a duplicate.
-    async fn admit(&self, queue: &str, entries: Vec<Entry>, condition: Option<Condition>) -> Result<Option<Vec<Sent>>>;
+    async fn admit(
+        &self,
+        queue: &str,
+        entries: Vec<Entry>,
+        condition: Option<Condition>,
+    ) -> Result<Option<Vec<Sent>>>;
 
     /// Returns the time, and the value that [`Condition::Mark`] last gave this name.
     async fn mark(&self, queue: &str, name: &str) -> Result<(Micros, Option<Vec<u8>>)>;
@@ -117,7 +123,9 @@ pub(crate) async fn open(url: &str, options: Options) -> Result<Arc<dyn Store>> 
         "sqlite" => Ok(Arc::new(sqlite::Sqlite::open(rest, options).await?)),
         _ => {
             let _ = (rest, options);
-            Err(Error::Invalid("the store URL is not one that this build knows; write it as sqlite://FILE".into()))
+            Err(Error::Invalid(
+                "the store URL is not one that this build knows; write it as sqlite://FILE".into(),
+            ))
         }
     }
 }

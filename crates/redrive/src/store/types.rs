@@ -143,7 +143,10 @@ impl Verdict {
     pub(crate) fn size(&self) -> usize {
         match self {
             Self::Done | Self::Discard | Self::Return { progress: None } => 0,
-            Self::Later { progress, .. } | Self::Return { progress: Some(progress) } | Self::Dead { progress, .. } | Self::Hold { progress } => progress.len(),
+            Self::Later { progress, .. }
+            | Self::Return { progress: Some(progress) }
+            | Self::Dead { progress, .. }
+            | Self::Hold { progress } => progress.len(),
             Self::Split(copies) => copies.iter().map(|(_, body)| body.len()).sum(),
         }
     }
@@ -281,7 +284,6 @@ impl Period {
 
 #[derive(Debug, Default)]
 pub(crate) struct Groups {
-    pub(crate) now: Micros,
     /// The serial of the queue's latest death.
     pub(crate) serial: i64,
     pub(crate) groups: Vec<Group>,

@@ -22,7 +22,8 @@ fn fit(mut text: String, most: usize) -> String {
         return text;
     }
     let half = (most - CUT.len()) / 2;
-    [&text[..text.floor_char_boundary(half)], CUT, &text[text.ceil_char_boundary(text.len() - half)..]].concat()
+    [&text[..text.floor_char_boundary(half)], CUT, &text[text.ceil_char_boundary(text.len() - half)..]]
+        .concat()
 }
 
 /// Passwords and tokens hide in a URL's user, path and query.
@@ -47,7 +48,8 @@ fn host(url: &str) -> &str {
     let authority = |url| str::split(url, ['/', '?', '#']).next().unwrap_or_default();
     let host = authority(url).rsplit('@').next().unwrap_or_default();
     // What follows a colon but is no port is a password with a slash in it.
-    let is_login = !host.starts_with('[') && host.split_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_err());
+    let is_login =
+        !host.starts_with('[') && host.split_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_err());
     match url.rsplit_once('@') {
         Some((_, rest)) if is_login => authority(rest),
         _ => host,

@@ -13,23 +13,68 @@ const LINE: usize = 400;
 const DEPTH: u8 = 3;
 
 /// A short number after one of these is a code.
-const BEFORE_CODE: &[&str] = &["code", "errno", "error", "exit", "http", "signal", "sqlstate", "status", "status_code", "statuscode"];
+const BEFORE_CODE: &[&str] =
+    &["code", "errno", "error", "exit", "http", "signal", "sqlstate", "status", "status_code", "statuscode"];
 /// What is quoted after one of these is a name from the program or its schema.
 const BEFORE_NAME: &[&str] = &[
-    "argument", "attribute", "class", "codec", "column", "constant", "constraint", "database", "expected", "field", "function", "host", "index",
-    "key", "keyerror", "method", "module", "named", "property", "reading", "relation", "role", "schema", "table", "type", "variable",
+    "argument",
+    "attribute",
+    "class",
+    "codec",
+    "column",
+    "constant",
+    "constraint",
+    "database",
+    "expected",
+    "field",
+    "function",
+    "host",
+    "index",
+    "key",
+    "keyerror",
+    "method",
+    "module",
+    "named",
+    "property",
+    "reading",
+    "relation",
+    "role",
+    "schema",
+    "table",
+    "type",
+    "variable",
 ];
 /// What is quoted after one of these and a colon, or follows it and `=`, describes the fault.
 const BEFORE_FAULT: &[&str] = &[
-    "code", "decline_code", "description", "detail", "err", "errno", "error", "error_code", "error_description", "errorcode", "kind", "message",
-    "msg", "reason", "status", "status_code", "title", "type",
+    "code",
+    "decline_code",
+    "description",
+    "detail",
+    "err",
+    "errno",
+    "error",
+    "error_code",
+    "error_description",
+    "errorcode",
+    "kind",
+    "message",
+    "msg",
+    "reason",
+    "status",
+    "status_code",
+    "title",
+    "type",
 ];
 /// Names that have digits and are not ids.
 const NAMES: &[&str] = &[
-    "base64", "boto3", "f32", "f64", "h2", "http2", "i16", "i32", "i64", "i8", "int2", "int4", "int8", "ipv4", "ipv6", "oauth2", "psycopg2", "s3",
-    "sha256", "sqlite3", "u16", "u32", "u64", "u8", "urllib3", "utf-16", "utf-8", "utf8", "x509",
+    "base64", "boto3", "f32", "f64", "h2", "http2", "i16", "i32", "i64", "i8", "int2", "int4", "int8",
+    "ipv4", "ipv6", "oauth2", "psycopg2", "s3", "sha256", "sqlite3", "u16", "u32", "u64", "u8", "urllib3",
+    "utf-16", "utf-8", "utf8", "x509",
 ];
-const CALENDAR: &[&str] = &["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun", "Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"];
+const CALENDAR: &[&str] = &[
+    "Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun", "Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug",
+    "Sep", "Oct", "Nov", "Dec",
+];
 
 pub(crate) fn mask(error: &str) -> String {
     let mut lines: Vec<String> = Vec::new();
@@ -102,8 +147,13 @@ fn mask_into(out: &mut String, text: &str, depth: u8) {
             (at, last) = (text.len() - after.len(), if is_key { inner } else { "" });
         } else if is_word(c) {
             let (word, after) = rest.split_at(span(rest, is_word));
-            let is_code = is_code(word, after, last) || depth > 0 && text.len() <= 5 && is_code(word, after, key_before(out));
-            if varies(word) && !is_code { push_any(out) } else { out.push_str(word) }
+            let is_code = is_code(word, after, last)
+                || depth > 0 && text.len() <= 5 && is_code(word, after, key_before(out));
+            if varies(word) && !is_code {
+                push_any(out)
+            } else {
+                out.push_str(word)
+            }
             (at, last) = (at + word.len(), word);
         } else {
             if !(c.is_whitespace() && out.ends_with(' ')) {
@@ -136,7 +186,9 @@ fn value_length(before: &str, rest: &str, last: &str) -> Option<usize> {
         rest.rfind(')')?
     } else if before.ends_with("/tmp/") || before.ends_with("url: ") && rest.starts_with('/') {
         span(rest, is_bare)
-    } else if before.strip_suffix('=').is_some_and(|name| name.ends_with(is_word)) && !among(last, BEFORE_FAULT) {
+    } else if before.strip_suffix('=').is_some_and(|name| name.ends_with(is_word))
+        && !among(last, BEFORE_FAULT)
+    {
         span(rest, is_bare)
     } else if !before.ends_with(is_address) {
         let user = span(rest, is_address);
@@ -180,16 +232,24 @@ fn names_the_fault(before: &str, inner: &str, after: &str, last: &str) -> bool {
     let follows_label = before.ends_with([':', '=', '(']) || before.ends_with(":[");
     // Rust's unwrap, and the likes of `Error("…")`, quote the whole fault.
     let is_wrapped = before.ends_with('(') && inner.contains(' ') && last.starts_with(char::is_uppercase);
-    is_name && (among(last, BEFORE_NAME) || after.starts_with(" object") || after.starts_with(" is not defined") || inner.ends_with("()"))
+    is_name
+        && (among(last, BEFORE_NAME)
+            || after.starts_with(" object")
+            || after.starts_with(" is not defined")
+            || inner.ends_with("()"))
         || follows_label && among(last, BEFORE_FAULT)
         || is_wrapped
         || inner.starts_with('{')
 }
 
 fn is_code(word: &str, after: &str, last: &str) -> bool {
-    let is_status = word.len() == 3 && word.starts_with(['4', '5']) && after.strip_prefix(' ').is_some_and(|next| next.starts_with(char::is_uppercase));
+    let is_status = word.len() == 3
+        && word.starts_with(['4', '5'])
+        && after.strip_prefix(' ').is_some_and(|next| next.starts_with(char::is_uppercase));
     // Not the start of a time, an address or a version.
-    let stands_alone = !after.strip_prefix([':', '.', '/']).is_some_and(|next| next.starts_with(|c: char| c.is_ascii_digit()));
+    let stands_alone = !after
+        .strip_prefix([':', '.', '/'])
+        .is_some_and(|next| next.starts_with(|c: char| c.is_ascii_digit()));
     is_status && last != "line" || word.len() <= 5 && stands_alone && among(last, BEFORE_CODE)
 }
 
@@ -199,9 +259,11 @@ fn varies(word: &str) -> bool {
     }
     // An id may happen to have no digit.
     let tail = word.rsplit(['_', '-']).next().unwrap_or_default().as_bytes();
-    let humps = tail.windows(2).filter(|pair| pair[0].is_ascii_lowercase() && pair[1].is_ascii_uppercase()).count();
+    let humps =
+        tail.windows(2).filter(|pair| pair[0].is_ascii_lowercase() && pair[1].is_ascii_uppercase()).count();
     let has_prefix = tail.len() < word.len() && word.starts_with(char::is_lowercase);
     CALENDAR.contains(&word)
         || tail.len() >= 6 && tail.iter().all(u8::is_ascii_hexdigit)
-        || tail.len() >= 10 && (humps * 5 >= tail.len() || has_prefix && tail.iter().any(u8::is_ascii_uppercase))
+        || tail.len() >= 10
+            && (humps * 5 >= tail.len() || has_prefix && tail.iter().any(u8::is_ascii_uppercase))
 }

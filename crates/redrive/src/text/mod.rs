@@ -14,7 +14,9 @@ pub(crate) use self::mask::mask;
 pub(crate) fn without_payload(masked: &str, payload: &[u8]) -> String {
     let is_gap = |c: char| !c.is_alphanumeric();
     let mut safe: HashSet<&str> = masked.split(is_gap).collect();
-    let mut strike = |value: &str| value.split(is_gap).filter(|word| word.len() > 2).for_each(|word| _ = safe.remove(word));
+    let mut strike = |value: &str| {
+        value.split(is_gap).filter(|word| word.len() > 2).for_each(|word| _ = safe.remove(word))
+    };
 
     let payload = String::from_utf8_lossy(payload);
     let mut rest = payload.trim_start();
@@ -30,6 +32,9 @@ pub(crate) fn without_payload(masked: &str, payload: &[u8]) -> String {
     }
     strike(rest);
 
-    let pieces = masked.split_inclusive(is_gap).map(|piece| piece.split_at(piece.trim_end_matches(is_gap).len()));
-    pieces.flat_map(|(word, gap)| [if word.is_empty() || safe.contains(word) { word } else { "*" }, gap]).collect()
+    let pieces =
+        masked.split_inclusive(is_gap).map(|piece| piece.split_at(piece.trim_end_matches(is_gap).len()));
+    pieces
+        .flat_map(|(word, gap)| [if word.is_empty() || safe.contains(word) { word } else { "*" }, gap])
+        .collect()
 }

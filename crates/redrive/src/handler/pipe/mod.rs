@@ -77,7 +77,9 @@ impl Pool {
                 (true, 0) if status.is_some_and(|status| status.code().is_some()) => {
                     return Err(cannot_start(&format!("it ended with {kind} before reading a message")));
                 }
-                _ if stderr.trim().is_empty() => return Err(Failure::new(Verb::RETRY, kind, "the process ended without an answer")),
+                _ if stderr.trim().is_empty() => {
+                    return Err(Failure::new(Verb::RETRY, kind, "the process ended without an answer"));
+                }
                 _ => return Err(Failure::new(Verb::RETRY, kind, stderr)),
             }
         }

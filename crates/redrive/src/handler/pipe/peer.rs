@@ -44,7 +44,8 @@ impl Peer {
     pub(super) fn start(mut command: Command) -> Result<Self, Failure> {
         let mut process = Process::start(command.stdout(Stdio::piped()))?;
         let child = &mut process.child;
-        let ((stdin, stdout), from) = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take()).expect("all are piped");
+        let ((stdin, stdout), from) =
+            child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take()).expect("all are piped");
         let stderr = Arc::<Mutex<Captured>>::default();
         let copying_stderr = tokio::spawn(copy_stderr(from, stderr.clone()));
         Ok(Self { process, stdin, stdout: BufReader::new(stdout), stderr, copying_stderr, answered: 0 })
@@ -87,7 +88,10 @@ impl Peer {
     pub(super) async fn close(self) {
         let Self { mut process, stdin, mut stdout, copying_stderr, .. } = self;
         drop(stdin);
-        let _ = timeout(EXIT, async { tokio::join!(read_answer(&mut stdout, Id::default()), copying_stderr, process.child.wait()) }).await;
+        let _ = timeout(EXIT, async {
+            tokio::join!(read_answer(&mut stdout, Id::default()), copying_stderr, process.child.wait())
+        })
+        .await;
     }
 }
 

@@ -17,7 +17,10 @@ pub(super) fn request(ctx: &Context) -> serde_json::Result<Vec<u8>> {
         max_attempts: u32,
     }
     let mut line = Vec::with_capacity(512 + ctx.message().payload.len());
-    serde_json::to_writer(&mut line, &Request { message: ctx.message(), attempt: ctx.attempt(), max_attempts: ctx.max_attempts() })?;
+    serde_json::to_writer(
+        &mut line,
+        &Request { message: ctx.message(), attempt: ctx.attempt(), max_attempts: ctx.max_attempts() },
+    )?;
     line.push(b'\n');
     Ok(line)
 }
@@ -58,9 +61,19 @@ impl Answer {
             "permanent" => Verb::PERMANENT,
             "snooze" => Verb::Snooze,
             "discard" => Verb::Discard,
-            _ => return Err(Failure::new(Verb::RETRY, "bad answer", format!("the outcome is `{outcome}`; answer done, retry, permanent, snooze or discard"))),
+            _ => {
+                return Err(Failure::new(
+                    Verb::RETRY,
+                    "bad answer",
+                    format!("the outcome is `{outcome}`; answer done, retry, permanent, snooze or discard"),
+                ));
+            }
         };
-        let failure = Failure::new(verb, text(self.error_kind).unwrap_or_else(|| "error".into()), text(self.error).unwrap_or_default());
+        let failure = Failure::new(
+            verb,
+            text(self.error_kind).unwrap_or_else(|| "error".into()),
+            text(self.error).unwrap_or_default(),
+        );
         Err(match text(self.after_ms).and_then(|after| after.parse::<f64>().ok()) {
             Some(after) => failure.after(Duration::from_millis(after.ceil() as u64)),
             None => failure,
@@ -86,7 +99,12 @@ mod tests {
     #[test]
     fn passes_over_lines_that_only_look_like_one() {
         let other = format!(r#"{{"id":"{}","outcome":"done"}}"#, Id::new());
-        for line in [r#"{"id":"ID","level":"info"}"#, r#"{"log":{"id":"ID","outcome":"done"}}"#, r#"{"outcome":"done"}"#, &other] {
+        for line in [
+            r#"{"id":"ID","level":"info"}"#,
+            r#"{"log":{"id":"ID","outcome":"done"}}"#,
+            r#"{"outcome":"done"}"#,
+            &other,
+        ] {
             assert!(read(line).is_none(), "{line}");
         }
     }

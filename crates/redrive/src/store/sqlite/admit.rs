@@ -15,7 +15,11 @@ pub(super) struct Labels<'a> {
 }
 
 impl Queue<'_> {
-    pub(super) fn admit(&mut self, entries: &[Entry], condition: Option<&Condition>) -> Sql<Option<Vec<Sent>>> {
+    pub(super) fn admit(
+        &mut self,
+        entries: &[Entry],
+        condition: Option<&Condition>,
+    ) -> Sql<Option<Vec<Sent>>> {
         match condition {
             Some(Condition::Mark { name, old, .. }) if self.mark(name)? != *old => return Ok(None),
             Some(Condition::Replaces(spot)) if !self.delete(spot)? => return Ok(None),
@@ -37,7 +41,8 @@ impl Queue<'_> {
             Some(Taken::Row(row)) => Some(row),
             None => None,
         };
-        let labels = Labels { rank: -i64::from(entry.priority), order_key: entry.order_key.as_deref(), key_row };
+        let labels =
+            Labels { rank: -i64::from(entry.priority), order_key: entry.order_key.as_deref(), key_row };
         if !self.insert(seq, entry.id, labels, &entry.body)? {
             self.tx.run("DELETE FROM keys WHERE id = ?", [seq])?;
             return Ok(Sent { id: entry.id, duplicate: true });
@@ -47,7 +52,10 @@ impl Queue<'_> {
         }
         match &entry.dead {
             Some((death, failed_at)) => self.bury(seq, labels, death, *failed_at)?,
-            None => self.enter(Slot { rank: labels.rank, due: entry.due.resolve(self.tx.now), place: seq, seq }, labels.order_key)?,
+            None => self.enter(
+                Slot { rank: labels.rank, due: entry.due.resolve(self.tx.now), place: seq, seq },
+                labels.order_key,
+            )?,
         }
         Ok(Sent { id: entry.id, duplicate: false })
     }
@@ -63,6 +71,9 @@ impl Queue<'_> {
     }
 
     pub(super) fn mark(&self, name: &str) -> Sql<Option<Vec<u8>>> {
-        Ok(self.tx.one("SELECT value FROM marks WHERE queue = ? AND name = ?", (self.id, name))?.map(|(value,)| value))
+        Ok(self
+            .tx
+            .one("SELECT value FROM marks WHERE queue = ? AND name = ?", (self.id, name))?
+            .map(|(value,)| value))
     }
 }

@@ -13,7 +13,8 @@ pub(super) fn queues(tx: &Tx) -> Sql<Vec<QueueCounts>> {
 impl Queue<'_> {
     fn counts(&self, name: &str) -> Sql<QueueCounts> {
         let (state, now) = (self.state, self.tx.now);
-        let fallen_due = self.tx.number("SELECT count(*) FROM waiting WHERE queue = ? AND due <= ?", [self.id, now])?;
+        let fallen_due =
+            self.tx.number("SELECT count(*) FROM waiting WHERE queue = ? AND due <= ?", [self.id, now])?;
         let mut oldest = self.first_waiting()?.filter(|due| *due <= now);
         // Each priority's oldest is its first.
         let mut rank = i64::MIN;
@@ -66,13 +67,17 @@ impl Queue<'_> {
             }
         };
         let [rank, due, place, seq] = after;
-        let rows: Vec<(i64, Micros, i64, Seq)> = self.tx.all(sql, [self.id, rank, due, place, seq, limit as i64])?;
+        let rows: Vec<(i64, Micros, i64, Seq)> =
+            self.tx.all(sql, [self.id, rank, due, place, seq, limit as i64])?;
         Ok(rows.into_iter().map(|row| (row.into(), row.into())).collect())
     }
 
     fn running(&self, after: Cursor, limit: usize) -> Sql<Vec<(Cursor, Slot)>> {
         let mut slots = Vec::new();
-        for (token,) in self.tx.all::<(Token,)>("SELECT token FROM leases WHERE queue = ? AND token >= ? ORDER BY token", [self.id, after[0]])? {
+        for (token,) in self.tx.all::<(Token,)>(
+            "SELECT token FROM leases WHERE queue = ? AND token >= ? ORDER BY token",
+            [self.id, after[0]],
+        )? {
             let held = self.held(token)?.into_iter().map(|held| ([token, held.slot.seq, 0, 0], held.slot));
             slots.extend(held.filter(|(cursor, _)| *cursor > after));
             if slots.len() >= limit {
@@ -86,7 +91,10 @@ impl Queue<'_> {
     pub(super) fn find(&self, lookup: &Lookup) -> Sql<Vec<Found>> {
         let seqs: Vec<(Seq,)> = match lookup {
             Lookup::Id(id) => self.seq_of(*id)?.map(|seq| (seq,)).into_iter().collect(),
-            Lookup::DeadKey(key) => self.tx.all("SELECT seq FROM keys CROSS JOIN dead ON key_row = id WHERE queue = ? AND key = ?", (self.id, key))?,
+            Lookup::DeadKey(key) => self.tx.all(
+                "SELECT seq FROM keys CROSS JOIN dead ON key_row = id WHERE queue = ? AND key = ?",
+                (self.id, key),
+            )?,
         };
         seqs.into_iter().filter_map(|(seq,)| self.locate(seq).transpose()).collect()
     }
@@ -96,11 +104,16 @@ impl Queue<'_> {
         if let Some(spot) = self.spot(seq)? {
             return Ok(Some(Found::Dead(spot)));
         }
-        let alive = |shelf, slot| Ok(Some(Found::Alive { now: self.tx.now, shelf, stored: self.stored(slot)? }));
-        if let Some((_, slot)) = self.running([i64::MIN; 4], usize::MAX)?.into_iter().find(|(_, slot)| slot.seq == seq) {
+        let alive =
+            |shelf, slot| Ok(Some(Found::Alive { now: self.tx.now, shelf, stored: self.stored(slot)? }));
+        if let Some((_, slot)) =
+            self.running([i64::MIN; 4], usize::MAX)?.into_iter().find(|(_, slot)| slot.seq == seq)
+        {
             return alive(Shelf::Running, slot);
         }
-        for (shelf, table) in [(Shelf::Blocked, "blocked"), (Shelf::Ready, "ready"), (Shelf::Waiting, "waiting")] {
+        for (shelf, table) in
+            [(Shelf::Blocked, "blocked"), (Shelf::Ready, "ready"), (Shelf::Waiting, "waiting")]
+        {
             let sql = format!("SELECT rank, due, place, seq FROM {table} WHERE queue = ? AND seq = ?");
             if let Some(row) = self.tx.one::<(_, _, _, _)>(&sql, [self.id, seq])? {
                 return alive(shelf, row.into());

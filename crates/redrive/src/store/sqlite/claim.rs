@@ -28,7 +28,8 @@ impl Queue<'_> {
             return repeated.iter().map(|held| self.stored(held.slot)).collect();
         }
         let spent_to = claim.rate.map(|rate| (rate, rate.spent_to(self.state.rate_at, self.tx.now)));
-        let count = spent_to.map_or(claim.count, |(rate, spent_to)| rate.allows(spent_to, self.tx.now).min(claim.count));
+        let count = spent_to
+            .map_or(claim.count, |(rate, spent_to)| rate.allows(spent_to, self.tx.now).min(claim.count));
         if self.state.paused || count == 0 || !self.promote()? || self.state.ready == 0 {
             return Ok(Vec::new());
         }
@@ -68,8 +69,20 @@ impl Queue<'_> {
         {
             let slot = Slot { rank: row.get(0)?, due: row.get(1)?, place: row.get(2)?, seq: row.get(3)? };
             let body = Bytes::from(row.get::<_, Vec<u8>>(7)?);
-            let stored = Stored { seq: slot.seq, id: Id::from_bytes(row.get(4)?), due: slot.due, place: slot.place, body, progress: row.get(8)? };
-            held.push(Held { slot, order_key: row.get(5)?, key_row: row.get(6)?, has_progress: stored.progress.is_some() });
+            let stored = Stored {
+                seq: slot.seq,
+                id: Id::from_bytes(row.get(4)?),
+                due: slot.due,
+                place: slot.place,
+                body,
+                progress: row.get(8)?,
+            };
+            held.push(Held {
+                slot,
+                order_key: row.get(5)?,
+                key_row: row.get(6)?,
+                has_progress: stored.progress.is_some(),
+            });
             bytes += stored.size();
             claimed.push(stored);
         }

@@ -3,7 +3,10 @@
 use super::admit::Labels;
 use super::queue::{Queue, Slot};
 use super::tx::Sql;
-use crate::store::{BATCH_BYTES, Death, Due, FAMILY_GROUPS, Group, GroupId, Groups, Period, QUEUE_GROUPS, Seq, Spot, Stored, Window};
+use crate::store::{
+    BATCH_BYTES, Death, Due, FAMILY_GROUPS, Group, GroupId, Groups, Period, QUEUE_GROUPS, Seq, Spot, Stored,
+    Window,
+};
 use crate::time::Micros;
 
 /// A dead letter's rank, order key and key row.
@@ -30,7 +33,10 @@ impl Queue<'_> {
             return Ok(row);
         }
         let in_queue = self.tx.number("SELECT count(*) FROM groups WHERE queue = ?", [self.id])?;
-        let in_family = self.tx.number("SELECT count(*) FROM groups WHERE queue = ? AND family = ?", [self.id, death.group.family])?;
+        let in_family = self.tx.number(
+            "SELECT count(*) FROM groups WHERE queue = ? AND family = ?",
+            [self.id, death.group.family],
+        )?;
         let overflow = GroupId { cause: 0, ..death.group };
         let group = if in_family < FAMILY_GROUPS && in_queue < QUEUE_GROUPS {
             death.group
@@ -42,12 +48,18 @@ impl Queue<'_> {
         if let Some(row) = self.group_row(group)? {
             return Ok(row);
         }
-        self.tx.run("INSERT INTO groups VALUES (NULL, ?, ?, ?, 0, ?)", (self.id, group.family, group.cause, &death.label))?;
+        self.tx.run(
+            "INSERT INTO groups VALUES (NULL, ?, ?, ?, 0, ?)",
+            (self.id, group.family, group.cause, &death.label),
+        )?;
         Ok(self.tx.db.last_insert_rowid())
     }
 
     fn group_row(&self, group: GroupId) -> Sql<Option<i64>> {
-        self.tx.maybe("SELECT id FROM groups WHERE queue = ? AND family = ? AND cause = ?", [self.id, group.family, group.cause])
+        self.tx.maybe(
+            "SELECT id FROM groups WHERE queue = ? AND family = ? AND cause = ?",
+            [self.id, group.family, group.cause],
+        )
     }
 
     pub(super) fn save_groups(&self) -> Sql<()> {
@@ -60,7 +72,9 @@ impl Queue<'_> {
 
     fn unbury(&mut self, spot: &Spot) -> Sql<Option<Unburied>> {
         let sql = "SELECT group_row, rank, order_key, key_row FROM dead WHERE seq = ? AND serial = ?";
-        let Some((group_row, rank, order_key, key_row)) = self.tx.one(sql, [spot.seq, spot.serial])? else { return Ok(None) };
+        let Some((group_row, rank, order_key, key_row)) = self.tx.one(sql, [spot.seq, spot.serial])? else {
+            return Ok(None);
+        };
         self.tx.run("DELETE FROM dead WHERE seq = ?", [spot.seq])?;
         *self.group_changes.entry(group_row).or_default() -= 1;
         self.state.dead -= 1;
@@ -79,7 +93,8 @@ impl Queue<'_> {
     }
 
     pub(super) fn groups(&self, Period { from, to }: Period) -> Sql<Groups> {
-        let rows: Vec<(i64, i64, i64, i64, Vec<u8>)> = self.tx.all("SELECT id, family, cause, letters, label FROM groups WHERE queue = ?", [self.id])?;
+        let rows: Vec<(i64, i64, i64, i64, Vec<u8>)> =
+            self.tx.all("SELECT id, family, cause, letters, label FROM groups WHERE queue = ?", [self.id])?;
         let mut groups = Vec::with_capacity(rows.len());
         for (row, family, cause, letters, label) in rows {
             let within = [row, from, to];
@@ -88,14 +103,21 @@ impl Queue<'_> {
             let (Some(first), Some(last)) = (first, last) else { continue };
             let count = match (from, to) {
                 (Micros::MIN, Micros::MAX) => letters,
-                _ => self.tx.number("SELECT count(*) FROM dead WHERE group_row = ? AND failed_at BETWEEN ? AND ?", within)?,
+                _ => self.tx.number(
+                    "SELECT count(*) FROM dead WHERE group_row = ? AND failed_at BETWEEN ? AND ?",
+                    within,
+                )?,
             };
             groups.push(Group { id: GroupId { family, cause }, label, count: count as u64, first, last });
         }
-        Ok(Groups { now: self.tx.now, serial: self.state.died, groups })
+        Ok(Groups { serial: self.state.died, groups })
     }
 
-    pub(super) fn spots(&self, group: GroupId, Window { period, after, latest, limit }: Window) -> Sql<Vec<Spot>> {
+    pub(super) fn spots(
+        &self,
+        group: GroupId,
+        Window { period, after, latest, limit }: Window,
+    ) -> Sql<Vec<Spot>> {
         let Some(row) = self.group_row(group)? else { return Ok(Vec::new()) };
         let after = after.map(|spot| (spot.failed_at, spot.serial));
         let (sql, (failed_at, serial), end) = match latest {
@@ -117,14 +139,24 @@ impl Queue<'_> {
     }
 
     pub(super) fn spot(&self, seq: Seq) -> Sql<Option<Spot>> {
-        let found = self.tx.one("SELECT failed_at, serial, family, cause FROM dead JOIN groups ON id = group_row WHERE seq = ?", [seq])?;
-        Ok(found.map(|(failed_at, serial, family, cause)| Spot { failed_at, serial, seq, group: GroupId { family, cause } }))
+        let found = self.tx.one(
+            "SELECT failed_at, serial, family, cause FROM dead JOIN groups ON id = group_row WHERE seq = ?",
+            [seq],
+        )?;
+        Ok(found.map(|(failed_at, serial, family, cause)| Spot {
+            failed_at,
+            serial,
+            seq,
+            group: GroupId { family, cause },
+        }))
     }
 
     pub(super) fn letters(&self, spots: &[Spot]) -> Sql<Vec<Option<Stored>>> {
         let (mut letters, mut bytes) = (Vec::with_capacity(spots.len()), 0);
         for spot in spots {
-            let there = self.tx.maybe("SELECT seq FROM dead WHERE seq = ? AND serial = ?", [spot.seq, spot.serial])?;
+            let there = self
+                .tx
+                .maybe("SELECT seq FROM dead WHERE seq = ? AND serial = ?", [spot.seq, spot.serial])?;
             let letter = there.map(|seq| self.stored(Slot { rank: 0, due: 0, place: 0, seq })).transpose()?;
             bytes += letter.as_ref().map_or(0, Stored::size);
             letters.push(letter);

@@ -35,12 +35,16 @@ impl Location {
     pub(super) fn parse(address: &str) -> Result<Self> {
         let path = address.strip_prefix("//").unwrap_or(address);
         require!(!path.is_empty(), "the store URL names no file; write it as sqlite://FILE");
-        require!(!path.contains('?'), "a SQLite URL takes no options; for another namespace, use another file");
+        require!(
+            !path.contains('?'),
+            "a SQLite URL takes no options; for another namespace, use another file"
+        );
         if path == ":memory:" {
             return Ok(Self(None));
         }
         // The reader connects later, by when the process may have changed its directory.
-        let path = std::path::absolute(path).map_err(|error| Error::Invalid(format!("the store's path is not usable: {error}")))?;
+        let path = std::path::absolute(path)
+            .map_err(|error| Error::Invalid(format!("the store's path is not usable: {error}")))?;
         Ok(Self(Some(path)))
     }
 
@@ -53,8 +57,11 @@ impl Location {
     }
 
     pub(super) fn connect(&self) -> Sql<Connection> {
-        let db = match &self.0 {
-            Some(path) => Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX)?,
+        let mut db = match &self.0 {
+            Some(path) => Connection::open_with_flags(
+                path,
+                OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX,
+            )?,
             None => Connection::open_in_memory()?,
         };
         db.busy_handler(Some(wait_for_lock))?;
@@ -69,7 +76,12 @@ impl Location {
             if !create {
                 return Err(Error::NoStore(self.url()));
             }
-            create_private(path).map_err(|error| Error::Store(format!("cannot create {}: {error}; check that its folder exists and is writable", self.url())))?;
+            create_private(path).map_err(|error| {
+                Error::Store(format!(
+                    "cannot create {}: {error}; check that its folder exists and is writable",
+                    self.url()
+                ))
+            })?;
         }
         let explain = |error| self.explain(&error);
         let mut db = self.connect().map_err(explain)?;
@@ -80,8 +92,14 @@ impl Location {
         match header {
             None => Err(Error::NoStore(self.url())),
             Some((APPLICATION, VERSION)) => Ok(db),
-            Some((APPLICATION, version)) => Err(Error::Store(format!("{} has store format {version}, and this Redrive knows format {VERSION}; upgrade Redrive", self.url()))),
-            Some(_) => Err(Error::Store(format!("{} is another program's database; give Redrive a file of its own", self.url()))),
+            Some((APPLICATION, version)) => Err(Error::Store(format!(
+                "{} has store format {version}, and this Redrive knows format {VERSION}; upgrade Redrive",
+                self.url()
+            ))),
+            Some(_) => Err(Error::Store(format!(
+                "{} is another program's database; give Redrive a file of its own",
+                self.url()
+            ))),
         }
     }
 
@@ -97,7 +115,9 @@ impl Location {
             Some(ErrorCode::DatabaseBusy) => "; another process has held its write lock for 10 s",
             Some(ErrorCode::DiskFull) => "; free some disk space",
             Some(ErrorCode::NotADatabase) => "; check the path",
-            Some(ErrorCode::CannotOpen | ErrorCode::ReadOnly) => "; check that it is a file, and that this user may write it and its folder",
+            Some(ErrorCode::CannotOpen | ErrorCode::ReadOnly) => {
+                "; check that it is a file, and that this user may write it and its folder"
+            }
             _ => "",
         };
         Error::Store(format!("{}: {error}{advice}", self.url()))

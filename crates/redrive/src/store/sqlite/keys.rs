@@ -25,7 +25,8 @@ impl Queue<'_> {
         }
         let sql = "SELECT id, first, ended_at FROM keys WHERE queue = ? AND key = ? AND type = ?";
         let found = self.tx.one(sql, (self.id, &key.key, &key.type_name))?;
-        let (row, first, ended_at): (i64, _, Option<Micros>) = found.ok_or(rusqlite::Error::QueryReturnedNoRows)?;
+        let (row, first, ended_at): (i64, _, Option<Micros>) =
+            found.ok_or(rusqlite::Error::QueryReturnedNoRows)?;
         if ended_at.is_some_and(|ended_at| ended_at + KEY_LIFE <= self.tx.now) {
             self.tx.run("UPDATE keys SET first = ? WHERE id = ?", (id.as_bytes(), row))?;
         } else if key.checked {

@@ -8,7 +8,9 @@ impl Queue<'_> {
     /// Puts a message at the end of its order key, or on a shelf if nothing is ahead of it.
     pub(super) fn enter(&mut self, slot: Slot, order_key: Option<&str>) -> Sql<()> {
         let Some(order_key) = order_key else { return self.shelve(slot) };
-        let tail = self.tx.maybe("SELECT tail FROM lanes WHERE queue = ? AND order_key = ?", (self.id, order_key))?;
+        let tail = self
+            .tx
+            .maybe("SELECT tail FROM lanes WHERE queue = ? AND order_key = ?", (self.id, order_key))?;
         self.set_tail(order_key, slot.seq)?;
         match tail {
             Some(tail) => self.block(slot, tail),
@@ -25,12 +27,19 @@ impl Queue<'_> {
     /// Takes the first message out of its order key, and lets the next one go.
     pub(super) fn leave(&mut self, seq: Seq, order_key: Option<&str>) -> Sql<()> {
         let Some(order_key) = order_key else { return Ok(()) };
-        match self.tx.one::<(_, _, _, _)>("SELECT rank, due, place, seq FROM blocked WHERE behind = ?", [seq])?.map(Slot::from) {
+        match self
+            .tx
+            .one::<(_, _, _, _)>("SELECT rank, due, place, seq FROM blocked WHERE behind = ?", [seq])?
+            .map(Slot::from)
+        {
             Some(next) => {
                 self.unblock(next.seq)?;
                 self.shelve(next)
             }
-            None => self.tx.run("DELETE FROM lanes WHERE queue = ? AND order_key = ?", (self.id, order_key)).map(drop),
+            None => self
+                .tx
+                .run("DELETE FROM lanes WHERE queue = ? AND order_key = ?", (self.id, order_key))
+                .map(drop),
         }
     }
 

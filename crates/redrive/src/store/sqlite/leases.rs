@@ -25,13 +25,16 @@ impl Held {
 }
 
 fn encode(held: &[Held]) -> Sql<Vec<u8>> {
-    postcard::to_extend(held, Vec::with_capacity(24 * held.len())).map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))
+    postcard::to_extend(held, Vec::with_capacity(24 * held.len()))
+        .map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))
 }
 
 pub(super) fn renew(tx: &Tx, leases: &[Token], life: Micros) -> Sql<Vec<Token>> {
     let mut lost = Vec::new();
     for &token in leases {
-        if tx.run("UPDATE leases SET expires = ?, notice = NULL WHERE token = ?", [tx.now + life, token])? == 0 {
+        if tx.run("UPDATE leases SET expires = ?, notice = NULL WHERE token = ?", [tx.now + life, token])?
+            == 0
+        {
             lost.push(token);
         }
     }
@@ -41,8 +44,12 @@ pub(super) fn renew(tx: &Tx, leases: &[Token], life: Micros) -> Sql<Vec<Token>> 
 impl Queue<'_> {
     /// What a lease holds: nothing, if it does not exist.
     pub(super) fn held(&self, token: Token) -> Sql<Vec<Held>> {
-        match self.tx.one::<(Vec<u8>,)>("SELECT held FROM leases WHERE token = ? AND queue = ?", [token, self.id])? {
-            Some((held,)) => postcard::from_bytes(&held).map_err(|error| rusqlite::Error::FromSqlConversionFailure(0, Type::Blob, error.into())),
+        match self
+            .tx
+            .one::<(Vec<u8>,)>("SELECT held FROM leases WHERE token = ? AND queue = ?", [token, self.id])?
+        {
+            Some((held,)) => postcard::from_bytes(&held)
+                .map_err(|error| rusqlite::Error::FromSqlConversionFailure(0, Type::Blob, error.into())),
             None => Ok(Vec::new()),
         }
     }
@@ -62,8 +69,13 @@ impl Queue<'_> {
     pub(super) fn recover(&mut self, lease: &Lease) -> Sql<Vec<Abandoned>> {
         self.forget_keys(BATCH_COUNT)?;
         let at = [self.id, self.tx.now];
-        let expired: Vec<(Token, String)> = self.tx.all("SELECT token, worker FROM leases WHERE queue = ? AND notice <= ? ORDER BY expires", at)?;
-        self.tx.run("UPDATE leases SET notice = ?2 + life / 3 WHERE queue = ?1 AND expires <= ?2 AND notice IS NULL", at)?;
+        let expired: Vec<(Token, String)> = self
+            .tx
+            .all("SELECT token, worker FROM leases WHERE queue = ? AND notice <= ? ORDER BY expires", at)?;
+        self.tx.run(
+            "UPDATE leases SET notice = ?2 + life / 3 WHERE queue = ?1 AND expires <= ?2 AND notice IS NULL",
+            at,
+        )?;
 
         let (mut taken, mut abandoned, mut bytes) = (Vec::new(), Vec::new(), 0);
         for (token, worker) in expired {

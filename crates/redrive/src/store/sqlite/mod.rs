@@ -63,13 +63,21 @@ impl Sqlite {
     }
 
     /// Reads a queue. One that does not exist is empty.
-    async fn view<T: Send + 'static>(&self, queue: &str, job: impl Fn(&Queue) -> Sql<T> + Send + 'static) -> Result<T> {
+    async fn view<T: Send + 'static>(
+        &self,
+        queue: &str,
+        job: impl Fn(&Queue) -> Sql<T> + Send + 'static,
+    ) -> Result<T> {
         let name = queue.to_owned();
         self.read(move |tx| job(&Queue::load(tx, &name)?)).await
     }
 
     /// Changes a queue. One that does not exist is empty, until the job calls [`Queue::create`].
-    async fn change<T: Send + 'static>(&self, queue: &str, job: impl Fn(&mut Queue) -> Sql<T> + Send + 'static) -> Result<T> {
+    async fn change<T: Send + 'static>(
+        &self,
+        queue: &str,
+        job: impl Fn(&mut Queue) -> Sql<T> + Send + 'static,
+    ) -> Result<T> {
         let name = queue.to_owned();
         let job = move |tx: &Tx| {
             let mut queue = Queue::load(tx, &name)?;
@@ -82,7 +90,12 @@ impl Sqlite {
 
 #[async_trait]
 impl Store for Sqlite {
-    async fn admit(&self, queue: &str, entries: Vec<Entry>, condition: Option<Condition>) -> Result<Option<Vec<Sent>>> {
+    async fn admit(
+        &self,
+        queue: &str,
+        entries: Vec<Entry>,
+        condition: Option<Condition>,
+    ) -> Result<Option<Vec<Sent>>> {
         self.change(queue, move |queue| queue.admit(&entries, condition.as_ref())).await
     }
 
@@ -124,7 +137,10 @@ impl Store for Sqlite {
     }
 
     async fn cancel(&self, queue: &str, messages: Vec<Cancellation>) -> Result<u64> {
-        self.change(queue, move |queue| messages.iter().map(|message| queue.cancel(message).map(u64::from)).sum()).await
+        self.change(queue, move |queue| {
+            messages.iter().map(|message| queue.cancel(message).map(u64::from)).sum()
+        })
+        .await
     }
 
     async fn groups(&self, queue: &str, period: Period) -> Result<Groups> {
@@ -140,11 +156,13 @@ impl Store for Sqlite {
     }
 
     async fn revive(&self, queue: &str, letters: Vec<(Spot, Due)>) -> Result<Vec<bool>> {
-        self.change(queue, move |queue| letters.iter().map(|(spot, due)| queue.revive(spot, *due)).collect()).await
+        self.change(queue, move |queue| letters.iter().map(|(spot, due)| queue.revive(spot, *due)).collect())
+            .await
     }
 
     async fn delete(&self, queue: &str, spots: Vec<Spot>) -> Result<u64> {
-        self.change(queue, move |queue| spots.iter().map(|spot| queue.delete(spot).map(u64::from)).sum()).await
+        self.change(queue, move |queue| spots.iter().map(|spot| queue.delete(spot).map(u64::from)).sum())
+            .await
     }
 
     async fn announce(&self, worker: Token, info: Vec<u8>, life: Micros) -> Result<bool> {
@@ -167,9 +185,13 @@ impl Store for Sqlite {
     #[cfg(test)]
     async fn records(&self) -> u64 {
         let count = |tx: &Tx| {
-            let tables = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT IN ('counter', 'queues')";
+            let tables =
+                "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT IN ('counter', 'queues')";
             let tables: Vec<(String,)> = tx.all(tables, [])?;
-            tables.iter().map(|(table,)| tx.number(&format!("SELECT count(*) FROM {table}"), [])).sum::<Sql<i64>>()
+            tables
+                .iter()
+                .map(|(table,)| tx.number(&format!("SELECT count(*) FROM {table}"), []))
+                .sum::<Sql<i64>>()
         };
         self.read(count).await.unwrap() as u64
     }

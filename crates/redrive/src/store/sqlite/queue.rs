@@ -63,12 +63,51 @@ impl<'a> Queue<'a> {
     pub(super) fn load(tx: &'a Tx<'a>, name: &'a str) -> Sql<Self> {
         let sql = "SELECT id, paused, rate_at, stir, blocked, waiting, ready, running, dead, done, discarded, retried, died FROM queues WHERE name = ?";
         let (id, state) = match tx.one(sql, [name])? {
-            Some((id, paused, rate_at, stir, blocked, waiting, ready, running, dead, done, discarded, retried, died)) => {
-                (id, State { paused, rate_at, stir, blocked, waiting, ready, running, dead, done, discarded, retried, died })
-            }
+            Some((
+                id,
+                paused,
+                rate_at,
+                stir,
+                blocked,
+                waiting,
+                ready,
+                running,
+                dead,
+                done,
+                discarded,
+                retried,
+                died,
+            )) => (
+                id,
+                State {
+                    paused,
+                    rate_at,
+                    stir,
+                    blocked,
+                    waiting,
+                    ready,
+                    running,
+                    dead,
+                    done,
+                    discarded,
+                    retried,
+                    died,
+                },
+            ),
             None => Default::default(),
         };
-        Ok(Self { tx, name, id, state, loaded: state, last: None, group_rows: HashMap::new(), group_changes: HashMap::new(), ended: Vec::new(), ended_progress: Vec::new() })
+        Ok(Self {
+            tx,
+            name,
+            id,
+            state,
+            loaded: state,
+            last: None,
+            group_rows: HashMap::new(),
+            group_changes: HashMap::new(),
+            ended: Vec::new(),
+            ended_progress: Vec::new(),
+        })
     }
 
     pub(super) fn create(&mut self) -> Sql<()> {
@@ -93,7 +132,20 @@ impl<'a> Queue<'a> {
         if let Some(last) = self.last {
             self.tx.run("UPDATE counter SET last = ?", [last])?;
         }
-        let State { paused, rate_at, stir, blocked, waiting, ready, running, dead, done, discarded, retried, died } = self.state;
+        let State {
+            paused,
+            rate_at,
+            stir,
+            blocked,
+            waiting,
+            ready,
+            running,
+            dead,
+            done,
+            discarded,
+            retried,
+            died,
+        } = self.state;
         if self.state != self.loaded {
             self.tx.run(
                 "UPDATE queues SET paused = ?, rate_at = ?, stir = ?, blocked = ?, waiting = ?, ready = ?, running = ?, dead = ?,
@@ -135,8 +187,14 @@ impl<'a> Queue<'a> {
     /// Puts a message that no order key holds back among the ready or the waiting.
     pub(super) fn shelve(&mut self, slot: Slot) -> Sql<()> {
         let (sql, count) = match slot.due <= self.tx.now {
-            true => ("INSERT INTO ready (queue, rank, due, place, seq) VALUES (?, ?, ?, ?, ?)", &mut self.state.ready),
-            false => ("INSERT INTO waiting (queue, rank, due, place, seq) VALUES (?, ?, ?, ?, ?)", &mut self.state.waiting),
+            true => (
+                "INSERT INTO ready (queue, rank, due, place, seq) VALUES (?, ?, ?, ?, ?)",
+                &mut self.state.ready,
+            ),
+            false => (
+                "INSERT INTO waiting (queue, rank, due, place, seq) VALUES (?, ?, ?, ?, ?)",
+                &mut self.state.waiting,
+            ),
         };
         self.tx.run(sql, [self.id, slot.rank, slot.due, slot.place, slot.seq])?;
         *count += 1;
@@ -161,7 +219,8 @@ impl<'a> Queue<'a> {
 
     pub(super) fn stored(&self, Slot { seq, due, place, .. }: Slot) -> Sql<Stored> {
         let sql = "SELECT id, body, progress FROM messages LEFT JOIN progress USING (seq) WHERE seq = ?";
-        let (id, body, progress): (_, Vec<u8>, _) = self.tx.one(sql, [seq])?.ok_or(rusqlite::Error::QueryReturnedNoRows)?;
+        let (id, body, progress): (_, Vec<u8>, _) =
+            self.tx.one(sql, [seq])?.ok_or(rusqlite::Error::QueryReturnedNoRows)?;
         Ok(Stored { seq, id: Id::from_bytes(id), due, place, body: body.into(), progress })
     }
 }

@@ -25,7 +25,10 @@ impl Queue<'_> {
                 holdings.sort_unstable_by_key(|(held, _)| held.slot.seq);
             }
             for Settlement { seq, verdict, .. } in run {
-                match holdings.binary_search_by_key(seq, |(held, _)| held.slot.seq).map(|at| &mut holdings[at]) {
+                match holdings
+                    .binary_search_by_key(seq, |(held, _)| held.slot.seq)
+                    .map(|at| &mut holdings[at])
+                {
                     Ok((held, left @ false)) => *left = self.apply(held, verdict)?,
                     _ => refused.push(position),
                 }
@@ -33,7 +36,8 @@ impl Queue<'_> {
             }
         }
         for (token, holdings) in leases {
-            let kept: Vec<_> = holdings.into_iter().filter_map(|(held, left)| (!left).then_some(held)).collect();
+            let kept: Vec<_> =
+                holdings.into_iter().filter_map(|(held, left)| (!left).then_some(held)).collect();
             self.set_held(token, &kept)?;
         }
         // Workers that run until the queue is empty wait for this.
@@ -106,21 +110,34 @@ impl Queue<'_> {
         self.finish(held)
     }
 
-    pub(super) fn cancel(&mut self, Cancellation { seq, due, place, death, progress }: &Cancellation) -> Sql<bool> {
+    pub(super) fn cancel(
+        &mut self,
+        Cancellation { seq, due, place, death, progress }: &Cancellation,
+    ) -> Sql<bool> {
         let sql = "SELECT rank, order_key, key_row FROM messages WHERE seq = ? AND queue = ?";
-        let Some((rank, order_key, key_row)) = self.tx.one::<(i64, Option<String>, _)>(sql, [*seq, self.id])? else {
+        let Some((rank, order_key, key_row)) =
+            self.tx.one::<(i64, Option<String>, _)>(sql, [*seq, self.id])?
+        else {
             return Ok(false);
         };
         let labels = Labels { rank, order_key: order_key.as_deref(), key_row };
         let slot = [self.id, rank, *due, *place, *seq];
-        if self.tx.run("DELETE FROM ready WHERE (queue, rank, due, place, seq) = (?, ?, ?, ?, ?)", slot)? == 1 {
+        if self.tx.run("DELETE FROM ready WHERE (queue, rank, due, place, seq) = (?, ?, ?, ?, ?)", slot)? == 1
+        {
             self.state.ready -= 1;
             self.leave(*seq, labels.order_key)?;
-        } else if self.tx.run("DELETE FROM waiting WHERE (queue, rank, due, place, seq) = (?, ?, ?, ?, ?)", slot)? == 1 {
+        } else if self
+            .tx
+            .run("DELETE FROM waiting WHERE (queue, rank, due, place, seq) = (?, ?, ?, ?, ?)", slot)?
+            == 1
+        {
             self.state.waiting -= 1;
             self.leave(*seq, labels.order_key)?;
         } else if let Some(order_key) = labels.order_key
-            && let Some(ahead) = self.tx.maybe("SELECT behind FROM blocked WHERE (queue, rank, due, place, seq) = (?, ?, ?, ?, ?)", slot)?
+            && let Some(ahead) = self.tx.maybe(
+                "SELECT behind FROM blocked WHERE (queue, rank, due, place, seq) = (?, ?, ?, ?, ?)",
+                slot,
+            )?
         {
             self.unblock(*seq)?;
             self.relink(order_key, *seq, ahead)?;

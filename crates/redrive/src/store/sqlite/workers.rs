@@ -17,5 +17,7 @@ pub(super) fn list(tx: &Tx) -> Sql<Vec<(Token, Vec<u8>)>> {
 }
 
 pub(super) fn stop(tx: &Tx, workers: &[Token]) -> Sql<()> {
-    workers.iter().try_for_each(|worker| tx.run("UPDATE workers SET stop = 1 WHERE token = ?", [worker]).map(drop))
+    workers
+        .iter()
+        .try_for_each(|worker| tx.run("UPDATE workers SET stop = 1 WHERE token = ?", [worker]).map(drop))
 }

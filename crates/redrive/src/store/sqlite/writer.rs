@@ -78,20 +78,35 @@ impl Writer {
                 Ok(db) => {
                     let _ = opened.send(Ok(()));
                     let turnstile = location.turnstile();
-                    Thread { db, turnstile, location, clock: options.clock, bells, version: 0, stirs: HashMap::new() }.serve(&inbox);
+                    Thread {
+                        db,
+                        turnstile,
+                        location,
+                        clock: options.clock,
+                        bells,
+                        version: 0,
+                        stirs: HashMap::new(),
+                    }
+                    .serve(&inbox);
                 }
                 Err(error) => drop(opened.send(Err(error))),
             }
         });
-        let thread = thread.map_err(|error| Error::Store(format!("cannot start the SQLite writer: {error}")))?;
+        let thread =
+            thread.map_err(|error| Error::Store(format!("cannot start the SQLite writer: {error}")))?;
         open.await.map_err(|_| stopped())??;
         Ok(Self { requests, bells, thread: Some(thread) })
     }
 
     /// Returns once the job's changes are on disk.
-    pub(super) async fn run<T: Send + 'static>(&self, job: impl Fn(&Tx) -> Sql<T> + Send + 'static) -> Result<T> {
+    pub(super) async fn run<T: Send + 'static>(
+        &self,
+        job: impl Fn(&Tx) -> Sql<T> + Send + 'static,
+    ) -> Result<T> {
         let (reply, result) = oneshot::channel();
-        self.requests.send(Request::Write(Box::new(Call { job, result: None, reply }))).map_err(|_| stopped())?;
+        self.requests
+            .send(Request::Write(Box::new(Call { job, result: None, reply })))
+            .map_err(|_| stopped())?;
         result.await.map_err(|_| stopped())?
     }
 
@@ -180,7 +195,9 @@ impl Thread {
 
     fn commit(&mut self, jobs: &mut [Box<dyn Job>]) -> Sql<()> {
         let tx = Tx::new(&self.db, self.clock.now());
-        if let Err(error) = jobs.iter_mut().try_for_each(|job| job.run(&tx)).and_then(|()| tx.run("COMMIT", [])) {
+        if let Err(error) =
+            jobs.iter_mut().try_for_each(|job| job.run(&tx)).and_then(|()| tx.run("COMMIT", []))
+        {
             // Some errors have already rolled it back.
             let _ = tx.run("ROLLBACK", []);
             return Err(error);

@@ -1,0 +1,83 @@
+//! The commands, and the flags that all of them take. Each command's own flags are in its file.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+use redrive::Id;
+
+use crate::commands::{cancel, dead, list, plan, send, work};
+
+/// Runs background messages, retries what fails, and replays dead letters.
+#[derive(Parser)]
+#[command(name = "redrive", version, max_term_width = 110)]
+#[command(
+    after_help = "Durations read 500ms, 30s, 2h. Exit 0 is success, 1 a failure, 2 bad usage or input."
+)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    #[command(flatten)]
+    pub(crate) global: Global,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Global options", next_display_order = 900)]
+pub(crate) struct Global {
+    /// The store [default: the config file's, else sqlite://redrive.db]
+    #[arg(long, global = true, value_name = "URL", env = "REDRIVE_STORE", hide_env_values = true)]
+    pub(crate) store: Option<String>,
+    /// The config file [default: redrive.toml, if present]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) config: Option<PathBuf>,
+    /// Print results as JSON; lists as JSON Lines
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+    /// Also log each success
+    #[arg(long, short, global = true, conflicts_with = "quiet")]
+    pub(crate) verbose: bool,
+    /// Log only dead letters and errors
+    #[arg(long, short, global = true)]
+    pub(crate) quiet: bool,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Send a message, or a file of them
+    Send(send::Args),
+    /// Run messages through a command, a long-lived process or an HTTP endpoint
+    Work(Box<work::Args>),
+    /// Show the delay before each attempt of a retry policy
+    Plan(plan::Args),
+    /// Show each queue's counts, and the live workers
+    Stats,
+    /// List waiting, ready and running messages
+    List(list::Args),
+    /// Show one message, dead or not
+    Show {
+        /// The message's id
+        id: Id,
+    },
+    /// Turn waiting and ready messages into dead letters
+    Cancel(cancel::Args),
+    /// Read, replay, delete and move dead letters
+    #[command(subcommand)]
+    Dead(dead::Command),
+    /// Stop all workers from claiming a queue's messages
+    Pause {
+        /// The queue's name
+        queue: String,
+    },
+    /// Undo a pause
+    Resume {
+        /// The queue's name
+        queue: String,
+    },
+    /// Tell live workers to shut down, as on SIGTERM
+    Stop {
+        /// Only the workers that serve this queue
+        #[arg(long)]
+        queue: Option<String>,
+    },
+    /// Create the store, or bring it up to date
+    Migrate,
+}

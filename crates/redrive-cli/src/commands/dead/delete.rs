@@ -1,0 +1,29 @@
+//! `dead delete`.
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::{App, NONE};
+use crate::output::{counted, progress};
+use crate::select::Action;
+
+pub(super) async fn run(app: &mut App, action: &Action) -> Result<()> {
+    let filter = action.filter()?;
+    let selection = app.open().await?.dead(filter).await?;
+    let matched = selection.count().await?;
+    if action.dry_run || matched == 0 {
+        let text = if matched == 0 {
+            NONE.into()
+        } else {
+            format!("Would delete {}.", counted(matched, "dead letter"))
+        };
+        return app.out.result(&json!({ "matched": matched, "deleted": 0 }), text);
+    }
+    action.confirm(format!("Delete {} for good?", counted(matched, "dead letter")))?;
+    let bar = progress("deleting", Some(matched));
+    let deleted = selection.on_progress(move |letters| bar.inc(letters)).delete().await?;
+    app.out.result(
+        &json!({ "matched": matched, "deleted": deleted }),
+        format_args!("Deleted {}.", counted(deleted, "dead letter")),
+    )
+}

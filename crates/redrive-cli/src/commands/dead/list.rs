@@ -1,0 +1,63 @@
+//! `dead list`.
+
+use anyhow::Result;
+use redrive::dead::Letter;
+use serde_json::json;
+
+use super::{App, NONE};
+use crate::commands::ROWS;
+use crate::output::{Table, gist, note, number, time};
+use crate::select::Filters;
+
+pub(super) async fn run(app: &mut App, filters: &Filters) -> Result<()> {
+    let rows = filters.limit.unwrap_or(ROWS);
+    let selection = app.open().await?.dead(filters.filter().limit(rows)).await?;
+    let mut table = Table::new(&["ID", "FAILED", "QUEUE", "TYPE", "REASON", ">ATTEMPTS", "ERROR"]);
+    let (mut letters, mut shown) = (selection.letters(), 0);
+    while let Some(Letter {
+        message,
+        handler,
+        reason,
+        error_kind,
+        error,
+        cause,
+        attempts,
+        replays,
+        failed_at,
+        ..
+    }) = letters.next().await?
+    {
+        shown += 1;
+        if app.out.is_json {
+            app.out.json(&json!({
+                "id": message.id, "key": message.key, "order_key": message.order_key, "source": message.source, "queue": message.queue,
+                "type": message.type_name, "handler": handler, "reason": reason, "error_kind": error_kind, "error": error, "cause": cause,
+                "attempts": attempts, "replays": replays, "failed_at": format!("{failed_at:.3}"),
+            }))?;
+        } else {
+            table.row(&[
+                &message.id,
+                &time(failed_at),
+                &message.queue,
+                &message.type_name,
+                &reason,
+                &attempts,
+                &gist(&error_kind, &error),
+            ]);
+        }
+    }
+    match app.out.is_json {
+        true => app.out.flush(),
+        false if table.is_empty() => app.out.text(NONE),
+        false => app.out.text(table),
+    }?;
+    if shown == rows
+        && let more @ 1.. = selection.count_all().await?.saturating_sub(shown)
+    {
+        note(format_args!(
+            "{} more. Use --limit to see them, or `redrive dead causes` to group them.",
+            number(more)
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,53 @@
+//! `dead` and its commands.
+
+mod causes;
+mod delete;
+mod list;
+mod replay;
+mod transfer;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use redrive::Id;
+
+use super::{App, show};
+use crate::select::{Action, Filters};
+
+const NONE: &str = "No dead letters match.";
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Group dead letters by what went wrong, the commonest first
+    Causes(Filters),
+    /// List dead letters, oldest failure first
+    List(Filters),
+    /// Show one dead letter with its payload and history
+    Show {
+        /// The letter's id
+        id: Id,
+    },
+    /// Move dead letters back to their queues, with fresh attempts
+    Replay(replay::Args),
+    /// Delete dead letters for good
+    Delete(Action),
+    /// Write whole dead letters to stdout as JSON Lines
+    Export(Filters),
+    /// Add the dead letters of an export; those that are already there are left out
+    Import {
+        /// The export; - is stdin
+        file: PathBuf,
+    },
+}
+
+pub(super) async fn run(app: &mut App, command: Command) -> Result<()> {
+    match command {
+        Command::Causes(filters) => causes::run(app, &filters).await,
+        Command::List(filters) => list::run(app, &filters).await,
+        Command::Show { id } => show::run(app, id, true).await,
+        Command::Replay(args) => replay::run(app, args).await,
+        Command::Delete(action) => delete::run(app, &action).await,
+        Command::Export(filters) => transfer::export(app, &filters).await,
+        Command::Import { file } => transfer::import(app, &file).await,
+    }
+}

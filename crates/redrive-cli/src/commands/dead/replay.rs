@@ -1,0 +1,82 @@
+//! `dead replay`.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use redrive::dead::{Canary, Replay, Replayed};
+
+use super::{App, NONE};
+use crate::input;
+use crate::output::{counted, gist, number, progress};
+use crate::select::Action;
+use crate::values::{PerTime, Set, Span};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Spread the letters' due times at a rate such as 100/s, and return
+    #[arg(long)]
+    rate: Option<PerTime>,
+    /// Replay so many first, wait, and go on only if all of them succeed
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1000))]
+    canary: Option<u16>,
+    /// How long to wait for the canary [default: 5m]
+    #[arg(long, value_name = "DURATION", requires = "canary")]
+    canary_timeout: Option<Span>,
+    /// Also replay letters that have reached their replay limit
+    #[arg(long)]
+    past_limit: bool,
+    /// Replace the one matching letter with a new message that has this payload; - is stdin
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["rate", "canary"])]
+    payload_file: Option<PathBuf>,
+    #[command(flatten)]
+    action: Action,
+}
+
+pub(super) async fn run(app: &mut App, args: Args) -> Result<()> {
+    let (filter, dry_run) = (args.action.filter()?, args.action.dry_run);
+    let options = (Replay::new().set(args.rate.map(|rate| rate.0), Replay::rate))
+        .set(args.canary.map(usize::from), Replay::canary)
+        .set(args.canary_timeout.map(|timeout| timeout.0), Replay::canary_timeout)
+        .set(args.past_limit.then_some(()), |options, ()| options.past_limit())
+        .set(args.payload_file.as_deref().map(input::edited_payload).transpose()?, Replay::payload);
+    let selection = app.open().await?.dead(filter).await?;
+    if dry_run || args.action.must_ask() {
+        let preview = selection.replay(options.clone().dry_run()).await?;
+        if dry_run || preview.matched == preview.refused {
+            return app
+                .out
+                .result(&preview, describe("Would replay", preview.matched - preview.refused, &preview));
+        }
+        args.action
+            .confirm(format!("Replay {}?", counted(preview.matched - preview.refused, "dead letter")))?;
+    }
+
+    let bar = progress("replaying", Some(selection.count().await?));
+    let result = selection.on_progress(move |letters| bar.inc(letters)).replay(options).await?;
+    app.out.result(&result, describe("Replayed", result.replayed, &result))?;
+    let rest = number(result.matched - result.replayed);
+    match result.canary {
+        Some(Canary::Failed { id, error_kind, error }) => {
+            bail!("the canary failed, so the other {rest} stay dead. {id}: {}", gist(&error_kind, &error))
+        }
+        Some(Canary::TimedOut { id }) => bail!(
+            "the canary {id} did not finish in time, so the other {rest} stay dead; look at `redrive stats`"
+        ),
+        Some(Canary::Passed) | None => Ok(()),
+    }
+}
+
+fn describe(did: &str, count: u64, result: &Replayed) -> String {
+    if result.matched == 0 {
+        return NONE.into();
+    }
+    let passed = if result.canary == Some(Canary::Passed) { "The canary passed. " } else { "" };
+    let edited = result.id.map(|id| format!(" as the new message {id}")).unwrap_or_default();
+    let refused = (result.refused > 0).then(|| {
+        format!(
+            " Refused and kept {} at the replay limit; --past-limit overrides it.",
+            number(result.refused)
+        )
+    });
+    format!("{passed}{did} {}{edited}.{}", counted(count, "dead letter"), refused.unwrap_or_default())
+}

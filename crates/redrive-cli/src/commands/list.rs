@@ -1,0 +1,65 @@
+//! `list`.
+
+use anyhow::Result;
+use clap::ValueEnum;
+use redrive::{Pending, State};
+use serde_json::json;
+
+use super::{App, ROWS};
+use crate::output::{Table, gist, note, time};
+use crate::select::Filters;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Only messages in this state
+    #[arg(long, ignore_case = true)]
+    state: Option<Wanted>,
+    #[command(flatten)]
+    filters: Filters,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Wanted {
+    Waiting,
+    Ready,
+    Running,
+}
+
+pub(super) async fn run(app: &mut App, args: Args) -> Result<()> {
+    let state = args.state.map(|state| match state {
+        Wanted::Waiting => State::Waiting,
+        Wanted::Ready => State::Ready,
+        Wanted::Running => State::Running,
+    });
+    let rows = args.filters.limit.unwrap_or(ROWS);
+    let mut list = app.open().await?.list(args.filters.filter().limit(rows.saturating_add(1)), state).await?;
+    let mut table = Table::new(&["ID", "QUEUE", "TYPE", "STATE", "DUE", ">ATTEMPTS", "LAST ERROR"]);
+    for _ in 0..rows {
+        let Some(Pending { message, state, blocked, due_at, attempts, replays, history, .. }) =
+            list.next().await?
+        else {
+            break;
+        };
+        let last = history.last();
+        if app.out.is_json {
+            app.out.json(&json!({
+                "id": message.id, "queue": message.queue, "type": message.type_name, "key": message.key, "order_key": message.order_key,
+                "priority": message.priority, "state": state, "blocked": blocked, "due_at": format!("{due_at:.3}"), "attempts": attempts,
+                "replays": replays, "error_kind": last.map(|last| &last.error_kind), "error": last.map(|last| &last.error),
+            }))?;
+        } else {
+            let due = if blocked { "behind its order key".into() } else { time(due_at) };
+            let error = last.map(|last| gist(&last.error_kind, &last.error)).unwrap_or_default();
+            table.row(&[&message.id, &message.queue, &message.type_name, &state, &due, &attempts, &error]);
+        }
+    }
+    match app.out.is_json {
+        true => app.out.flush(),
+        false if table.is_empty() => app.out.text("No messages. Dead ones are under `redrive dead list`."),
+        false => app.out.text(table),
+    }?;
+    if list.next().await?.is_some() {
+        note("There are more. `redrive stats` counts them, and --limit shows them.");
+    }
+    Ok(())
+}

@@ -1,0 +1,72 @@
+//! One file for each command.
+
+pub(crate) mod cancel;
+mod control;
+pub(crate) mod dead;
+pub(crate) mod list;
+pub(crate) mod plan;
+pub(crate) mod send;
+mod show;
+mod stats;
+pub(crate) mod work;
+
+use anyhow::Result;
+use redrive::Client;
+
+use crate::args::{Cli, Command};
+use crate::config::Loaded;
+use crate::output::Out;
+
+/// How many rows a list has unless `--limit` says otherwise.
+const ROWS: u64 = 50;
+
+/// What every command has.
+struct App {
+    store: Option<String>,
+    file: Loaded,
+    out: Out,
+}
+
+impl App {
+    fn url(&self) -> Result<&str> {
+        match &self.store {
+            Some(url) => Ok(url),
+            None => self
+                .file
+                .require("store")
+                .map(|()| self.file.config.store.as_deref().unwrap_or("sqlite://redrive.db")),
+        }
+    }
+
+    /// For commands that add messages: they create the store if there is none.
+    async fn connect(&self) -> Result<Client> {
+        Ok(redrive::connect(self.url()?).await?)
+    }
+
+    async fn open(&self) -> Result<Client> {
+        Ok(redrive::open(self.url()?).await?)
+    }
+}
+
+pub(crate) async fn run(Cli { command, global }: Cli) -> Result<()> {
+    let app = &mut App {
+        file: Loaded::read(global.config.as_deref())?,
+        store: global.store,
+        out: Out::new(global.json),
+    };
+    match command {
+        Command::Send(args) => send::run(app, args).await,
+        Command::Work(args) => work::run(app, *args).await,
+        Command::Plan(args) => plan::run(app, &args),
+        Command::Stats => stats::run(app).await,
+        Command::List(args) => list::run(app, args).await,
+        Command::Show { id } => show::run(app, id, false).await,
+        Command::Cancel(args) => cancel::run(app, args).await,
+        Command::Dead(command) => dead::run(app, command).await,
+        Command::Pause { queue } => control::pause(app, &queue, true).await,
+        Command::Resume { queue } => control::pause(app, &queue, false).await,
+        Command::Stop { queue } => control::stop(app, queue.as_deref()).await,
+        Command::Migrate => control::migrate(app).await,
+    }?;
+    app.out.flush()
+}

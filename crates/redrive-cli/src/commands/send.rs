@@ -1,0 +1,113 @@
+//! `send`.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use redrive::NewMessage;
+use serde_json::json;
+
+use super::App;
+use crate::input::messages::{self, LONGEST_LINE, Options};
+use crate::input::{self, Spool};
+use crate::output::{counted, number, progress};
+use crate::values::{self, At, Span};
+
+#[derive(clap::Args)]
+#[command(after_help = r#"Examples:
+  redrive send email '{"to":"a@example.com"}' --key welcome-7
+  redrive send email --file payloads.jsonl
+  redrive send --file messages.jsonl"#)]
+pub(crate) struct Args {
+    /// The message type. With --file and no type, each line is {"type","payload"} and may add queue,
+    /// delay, at, priority, key, order_key and headers
+    #[arg(value_name = "TYPE", required_unless_present = "file")]
+    type_name: Option<String>,
+    /// The payload, stored as it is; - takes all of stdin [default: empty]
+    #[arg(conflicts_with = "file", allow_negative_numbers = true)]
+    payload: Option<OsString>,
+    /// Send a message for each JSON line; - is stdin. If one line is bad, none is sent
+    #[arg(long)]
+    file: Option<PathBuf>,
+    /// The queue [default: default]
+    #[arg(long)]
+    queue: Option<String>,
+    /// Run no sooner than this from now
+    #[arg(long, value_name = "DURATION", conflicts_with = "at")]
+    delay: Option<Span>,
+    /// Run no sooner than this: RFC 3339, or a date in UTC
+    #[arg(long, value_name = "TIME")]
+    at: Option<At>,
+    /// From -32768 to 32767; higher runs first [default: 0]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    priority: Option<i16>,
+    /// An idempotency key: a second message with it is not added
+    #[arg(long, conflicts_with = "file")]
+    key: Option<String>,
+    /// Messages that share this run one at a time, in order
+    #[arg(long, value_name = "KEY")]
+    order_key: Option<String>,
+    /// A header; repeat it for several
+    #[arg(long, value_name = "NAME=VALUE")]
+    header: Vec<String>,
+}
+
+pub(super) async fn run(app: &mut App, args: Args) -> Result<()> {
+    let Args { type_name, payload, file, queue, delay, at, priority, key, order_key, header } = args;
+    let headers = header.iter().map(|header| values::header(header)).collect::<Result<_>>()?;
+    let options = Options { queue, delay, at, priority, key, order_key, headers };
+    // Bad flags are not to be blamed on a file's first line.
+    options.apply(NewMessage::new(type_name.as_deref().unwrap_or("any"), "")).check()?;
+    if let Some(file) = file {
+        return send_file(app, &file, type_name.as_deref(), &options).await;
+    }
+
+    let payload = match payload.unwrap_or_default() {
+        dash if dash == "-" => input::raw_payload(Path::new("-"))?,
+        text => text.into_encoded_bytes(),
+    };
+    let remark = if payload.is_empty() { ", with no payload" } else { "" };
+    let sent = app
+        .connect()
+        .await?
+        .send(options.apply(NewMessage::new(type_name.unwrap_or_default(), payload)))
+        .await?;
+    let text = match sent.duplicate {
+        true => format!("Not sent: its key is taken by {}", sent.id),
+        false => format!("Sent {}{remark}", sent.id),
+    };
+    app.out.result(
+        &json!({ "sent": u8::from(!sent.duplicate), "duplicates": u8::from(sent.duplicate), "id": sent.id }),
+        text,
+    )
+}
+
+async fn send_file(app: &mut App, file: &Path, type_name: Option<&str>, options: &Options) -> Result<()> {
+    let read = |line: &str| messages::read(line, type_name, options);
+    let mut spool = Spool::check(file, LONGEST_LINE, |line| read(line).map(drop))?;
+    let client = app.connect().await?;
+    let (bar, mut sent, mut duplicates) = (progress("sending", Some(spool.lines)), 0, 0);
+    let mut next = || -> Result<Vec<_>> {
+        spool.batch(u64::MAX)?.iter().map(|line| read(line).map_err(crate::invalid)).collect()
+    };
+    let mut batch = next()?;
+    while !batch.is_empty() {
+        // The next batch is read while the store writes this one.
+        let (results, following) = tokio::join!(biased; client.send_all(batch), async { next() });
+        let results = results
+            .with_context(|| format!("stopped after the first {}", counted(sent + duplicates, "message")))?;
+        results.iter().for_each(|result| *(if result.duplicate { &mut duplicates } else { &mut sent }) += 1);
+        bar.set_position(sent + duplicates);
+        batch = following?;
+    }
+    drop(bar);
+    let remark = if duplicates > 0 {
+        format!(", and left out {} whose key was taken", number(duplicates))
+    } else {
+        String::new()
+    };
+    app.out.result(
+        &json!({ "sent": sent, "duplicates": duplicates }),
+        format_args!("Sent {}{remark}.", counted(sent, "message")),
+    )
+}

@@ -1,0 +1,83 @@
+//! `stats`.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use redrive::stats::{BreakerState, QueueStats, ServedBy};
+
+use super::App;
+use crate::output::{Table, number, span, time};
+
+pub(super) async fn run(app: &mut App) -> Result<()> {
+    let stats = app.open().await?.stats().await?;
+    if app.out.is_json {
+        return app.out.json(&stats);
+    }
+    if stats.queues.is_empty() {
+        return app.out.text("No queues yet. Send a message with `redrive send`.");
+    }
+
+    let mut queues = Table::new(&[
+        "QUEUE",
+        ">WAITING",
+        ">READY",
+        ">RUNNING",
+        ">DEAD",
+        ">DONE",
+        ">OLDEST READY",
+        ">WORKERS",
+        "NOTES",
+    ]);
+    for queue in &stats.queues {
+        let [waiting, ready, running, dead, done] =
+            [queue.waiting, queue.ready, queue.running, queue.dead, queue.done].map(number);
+        let oldest = queue.oldest_ready_ms.map_or_else(|| "-".into(), |age| span(Duration::from_millis(age)));
+        queues.row(&[
+            &queue.name,
+            &waiting,
+            &ready,
+            &running,
+            &dead,
+            &done,
+            &oldest,
+            &queue.workers,
+            &notes(queue),
+        ]);
+    }
+    app.out.text(queues)?;
+
+    let mut workers = Table::new(&["WORKER", "STARTED", "QUEUE", ">RUNNING", "HANDLERS"]);
+    for worker in &stats.workers {
+        let name = format!("{}{}", worker.name, if worker.stopping { " (stopping)" } else { "" });
+        for queue in &worker.queues {
+            let handlers = queue.handlers.iter().map(handler).collect::<Vec<_>>().join(", ");
+            workers.row(&[
+                &name,
+                &time(worker.started_at),
+                &queue.name,
+                &format!("{}/{}", queue.running, queue.concurrency),
+                &handlers,
+            ]);
+        }
+        if worker.queues.is_empty() {
+            workers.row(&[&name, &time(worker.started_at), &"-", &"-", &"only schedules"]);
+        }
+    }
+    if workers.is_empty() { Ok(()) } else { app.out.text(format_args!("\n{workers}")) }
+}
+
+fn notes(queue: &QueueStats) -> String {
+    let notes = [
+        (queue.paused, "paused"),
+        (queue.breaker == Some(BreakerState::Open), "breaker open"),
+        (queue.breaker == Some(BreakerState::Ramping), "breaker ramping up"),
+        (queue.handlers_differ, "its workers have different handlers"),
+        (queue.workers == 0 && queue.waiting + queue.ready + queue.running > 0, "no worker"),
+    ];
+    notes.iter().filter_map(|(holds, note)| holds.then_some(*note)).collect::<Vec<_>>().join(", ")
+}
+
+fn handler(handler: &ServedBy) -> String {
+    let types = if handler.types.is_empty() { "every type".into() } else { handler.types.join(" ") };
+    handler.name.as_ref().map_or_else(|| types.clone(), |name| format!("{name} ({types})"))
+}

@@ -1,0 +1,124 @@
+//! The flags of `work`.
+
+use std::path::PathBuf;
+
+use crate::policy::Policy;
+use crate::values::{PerTime, Span};
+
+#[derive(clap::Args)]
+#[command(after_help = "With no --exec, --pipe or --http, it runs the handlers of the config file.
+
+Examples:
+  redrive work --exec ./send-mail.sh
+  redrive work --pipe 'php worker.php' --queue mail --concurrency 8
+  redrive work --http https://api.example.com/orders --input orders.jsonl --rate 50/s --until-empty")]
+pub(crate) struct Args {
+    #[command(flatten)]
+    pub(super) handler: HandlerArgs,
+    #[command(flatten)]
+    pub(super) flow: FlowArgs,
+    #[command(flatten)]
+    pub(super) policy: Policy,
+    #[command(flatten)]
+    pub(super) batch: BatchArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Handler")]
+pub(super) struct HandlerArgs {
+    /// Run this command for each attempt, with the payload on stdin: exit 0 is done, 65 permanent,
+    /// anything else is retried
+    #[arg(long, value_name = "COMMAND", group = "kind")]
+    pub(super) exec: Option<String>,
+    /// Keep this command running, and trade a JSON line with it for each attempt
+    #[arg(long, value_name = "COMMAND", group = "kind")]
+    pub(super) pipe: Option<String>,
+    /// Post each payload to this URL
+    #[arg(long, value_name = "URL", group = "kind")]
+    pub(super) http: Option<String>,
+    /// The handler's name [default: each message's type]
+    #[arg(long, requires = "kind")]
+    pub(super) name: Option<String>,
+    /// How long an attempt may run [default: 5m]
+    #[arg(long, value_name = "DURATION")]
+    pub(super) timeout: Option<Span>,
+    /// How often a dead letter may be replayed [default: 10]
+    #[arg(long, value_name = "N")]
+    pub(super) max_replays: Option<u32>,
+    /// Replace a pipe process after so many messages
+    #[arg(long, value_name = "N", requires = "kind")]
+    pub(super) recycle_after: Option<u64>,
+    /// The HTTP method [default: POST]
+    #[arg(long, requires = "kind")]
+    pub(super) method: Option<String>,
+    /// An HTTP header; repeat it for several
+    #[arg(long, value_name = "NAME=VALUE", requires = "kind")]
+    pub(super) header: Vec<String>,
+    /// Sign HTTP requests as Standard Webhooks does, with this whsec_ secret
+    #[arg(long, env = "REDRIVE_WEBHOOK_SECRET", hide_env_values = true)]
+    pub(super) secret: Option<String>,
+    /// HTTP statuses that count as done
+    #[arg(long, value_name = "CODES", value_delimiter = ',', requires = "kind")]
+    pub(super) done_on: Option<Vec<u16>>,
+    /// HTTP statuses that are retried
+    #[arg(long, value_name = "CODES", value_delimiter = ',', requires = "kind")]
+    pub(super) retry_on: Option<Vec<u16>>,
+    /// Exit codes or HTTP statuses that make a dead letter at once
+    #[arg(long, value_name = "CODES", value_delimiter = ',', requires = "kind")]
+    pub(super) permanent_on: Option<Vec<u16>>,
+    /// Exit codes or HTTP statuses that drop the message on purpose
+    #[arg(long, value_name = "CODES", value_delimiter = ',', requires = "kind")]
+    pub(super) discard_on: Option<Vec<u16>>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Queues")]
+pub(super) struct FlowArgs {
+    /// Serve this queue; repeat it for several [default: default, or those of the config file]
+    #[arg(long)]
+    pub(super) queue: Vec<String>,
+    /// Attempts at once on each queue [default: 16]
+    #[arg(long, value_name = "N")]
+    pub(super) concurrency: Option<usize>,
+    /// Start attempts no faster than this on each queue, across all workers, such as 100/s
+    #[arg(long)]
+    pub(super) rate: Option<PerTime>,
+    /// After a run of failures, try only one message per cooldown until one succeeds
+    #[arg(long)]
+    pub(super) breaker: bool,
+    /// Failures in a row that open the breaker; implies --breaker [default: 20]
+    #[arg(long, value_name = "N")]
+    pub(super) breaker_failures: Option<u32>,
+    /// The time between probes; implies --breaker [default: 5s]
+    #[arg(long, value_name = "DURATION")]
+    pub(super) breaker_cooldown: Option<Span>,
+    /// How long this worker may be silent before others take its messages [default: 15s]
+    #[arg(long, value_name = "DURATION")]
+    pub(super) lease: Option<Span>,
+    /// How long running attempts have to finish at shutdown [default: 25s]
+    #[arg(long, value_name = "DURATION")]
+    pub(super) grace: Option<Span>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Batch jobs")]
+pub(super) struct BatchArgs {
+    /// First send each JSON line of this file as a payload, once: the same command again resumes
+    #[arg(long, value_name = "FILE")]
+    pub(super) input: Option<PathBuf>,
+    /// The type of those messages [default: the handlers' only type, else message]
+    #[arg(long = "type", value_name = "TYPE", requires = "input")]
+    pub(super) type_name: Option<String>,
+    /// Stop, with a summary, when nothing is waiting, ready or running
+    #[arg(long)]
+    pub(super) until_empty: bool,
+    /// Exit with 1 if the queues hold dead letters at the end
+    #[arg(long)]
+    pub(super) fail_on_dead: bool,
+    /// Stop after so many attempts
+    #[arg(long, value_name = "N")]
+    pub(super) max_messages: Option<u64>,
+    /// Shut down after this long
+    #[arg(long, value_name = "DURATION")]
+    pub(super) max_time: Option<Span>,
+}

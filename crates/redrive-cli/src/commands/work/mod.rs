@@ -1,0 +1,105 @@
+//! `work`.
+
+mod args;
+mod feed;
+mod handler;
+mod setup;
+
+use std::collections::BTreeSet;
+use std::io::IsTerminal;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use redrive::{Client, Summary};
+
+pub(crate) use self::args::Args;
+use self::feed::Input;
+use self::setup::Setup;
+use super::App;
+use crate::invalid;
+use crate::output::{counted, number, progress, span};
+
+pub(super) async fn run(app: &mut App, args: Args) -> Result<()> {
+    let (setup, batch) = (Setup::new(&args, &app.file)?, &args.batch);
+    let input = match &batch.input {
+        Some(path) => Some((only_queue(&setup)?, Input::check(path, input_type(&args, &setup)?)?)),
+        None => None,
+    };
+    let client = app.connect().await?;
+    let worker = setup.apply(client.worker())?;
+    if let Some((queue, input)) = input {
+        input.send(&client, queue).await?;
+    }
+
+    let start = Instant::now();
+    let shutdown = tokio::time::sleep(batch.max_time.map_or(Duration::MAX, |time| time.0));
+    let summary = tokio::select! {
+        summary = worker.run_until_signal_or(shutdown) => summary?,
+        never = show_progress(&client, &setup.queues), if batch.until_empty && std::io::stderr().is_terminal() => match never {},
+    };
+    let dead = if batch.fail_on_dead { totals(&client, &setup.queues).await?.dead } else { 0 };
+    app.out.result(&summary, describe(summary, start.elapsed()))?;
+    if dead > 0 {
+        bail!("the queues hold {}", counted(dead, "dead letter"));
+    }
+    Ok(())
+}
+
+fn only_queue<'a>(setup: &'a Setup) -> Result<&'a str> {
+    let queue = setup.queues.first().filter(|_| setup.queues.len() == 1);
+    queue
+        .map(String::as_str)
+        .ok_or_else(|| invalid("--input needs one queue to send to; choose it with --queue"))
+}
+
+fn input_type<'a>(args: &'a Args, setup: &'a Setup) -> Result<&'a str> {
+    match (&args.batch.type_name, setup.types.len()) {
+        (Some(type_name), _) => Ok(type_name),
+        (None, 0 | 1) => Ok(setup.types.first().map_or("message", String::as_str)),
+        (None, _) => Err(invalid("the handlers take several types; give that of the input with --type")),
+    }
+}
+
+fn describe(summary: Summary, took: Duration) -> String {
+    let Summary { done, retried, discarded, dead, .. } = summary;
+    let discarded = if discarded > 0 { format!(", {} discarded", number(discarded)) } else { String::new() };
+    let advice = if dead > 0 { " See why with `redrive dead causes`." } else { "" };
+    format!(
+        "{} done, {} retried, {} dead{discarded} in {}.{advice}",
+        number(done),
+        number(retried),
+        number(dead),
+        span(took)
+    )
+}
+
+#[derive(Default)]
+struct Totals {
+    left: u64,
+    ended: u64,
+    dead: u64,
+}
+
+async fn totals(client: &Client, queues: &BTreeSet<String>) -> Result<Totals> {
+    let mut totals = Totals::default();
+    for queue in client.stats().await?.queues.iter().filter(|queue| queues.contains(&queue.name)) {
+        totals.left += queue.waiting + queue.ready + queue.running;
+        totals.ended += queue.done + queue.discarded + queue.dead;
+        totals.dead += queue.dead;
+    }
+    Ok(totals)
+}
+
+async fn show_progress(client: &Client, queues: &BTreeSet<String>) -> std::convert::Infallible {
+    let (bar, mut ended_before) = (progress("working", Some(0)), None);
+    loop {
+        // The worker logs it if the store is down.
+        if let Ok(Totals { left, ended, dead }) = totals(client, queues).await {
+            let ended = ended.saturating_sub(*ended_before.get_or_insert(ended));
+            bar.set_length(ended + left);
+            bar.set_position(ended);
+            bar.set_message(format!("({} dead)", number(dead)));
+        }
+        tokio::time::sleep(Duration::from_millis(250)).await;
+    }
+}

@@ -1,0 +1,162 @@
+//! Resolves the flags and the config file into a worker. Flags win.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result};
+use redrive::{Breaker, DEFAULT_QUEUE, Handler, NewMessage, Queue, Schedule, Worker};
+use serde_json::Value;
+
+use super::args::Args;
+use super::handler;
+use crate::config::{self, Loaded};
+use crate::input::messages::Options;
+use crate::invalid;
+use crate::values::Set;
+
+pub(super) struct Setup<'a> {
+    args: &'a Args,
+    file: &'a Loaded,
+    handlers: Vec<Handler>,
+    schedules: Vec<Schedule>,
+    /// The queues that it serves, and the types that its handlers name.
+    pub(super) queues: BTreeSet<String>,
+    pub(super) types: BTreeSet<String>,
+}
+
+impl<'a> Setup<'a> {
+    pub(super) fn new(args: &'a Args, file: &'a Loaded) -> Result<Self> {
+        file.require("worker")?;
+        let mut setup = Self {
+            args,
+            file,
+            handlers: Vec::new(),
+            schedules: Vec::new(),
+            queues: BTreeSet::new(),
+            types: BTreeSet::new(),
+        };
+        let from_flags = args.handler.settings()?;
+        match &from_flags {
+            Some(settings) if args.flow.queue.is_empty() => {
+                setup.add(args.handler.name.as_ref(), DEFAULT_QUEUE, settings)?
+            }
+            Some(settings) => BTreeSet::from_iter(&args.flow.queue)
+                .into_iter()
+                .try_for_each(|queue| setup.add(args.handler.name.as_ref(), queue, settings))?,
+            None => setup.add_configured()?,
+        }
+        setup.queues.iter().try_for_each(|queue| file.require(&format!("queues.{queue}")))?;
+
+        let is_narrowed = from_flags.is_some() || !args.flow.queue.is_empty();
+        for (name, settings) in &file.config.schedules {
+            file.require(&format!("schedules.{name}.queue"))?;
+            if !is_narrowed || setup.queues.contains(settings.queue.as_deref().unwrap_or(DEFAULT_QUEUE)) {
+                file.require(&format!("schedules.{name}"))?;
+                setup.schedules.push(
+                    schedule(name, settings)
+                        .with_context(|| format!("{}, [schedules.{name}]", file.path.display()))?,
+                );
+            }
+        }
+        if setup.handlers.is_empty() && setup.schedules.is_empty() {
+            return Err(invalid(
+                "there is no handler; give --exec, --pipe or --http, or add [handlers.NAME] to redrive.toml",
+            ));
+        }
+        Ok(setup)
+    }
+
+    fn add_configured(&mut self) -> Result<()> {
+        let (file, wanted) = (self.file, &self.args.flow.queue);
+        for (name, settings) in &file.config.handlers {
+            file.require(&format!("handlers.{name}.queue"))?;
+            let queue = settings.queue.as_deref().unwrap_or(DEFAULT_QUEUE);
+            if wanted.is_empty() || wanted.iter().any(|wanted| wanted == queue) {
+                file.require(&format!("handlers.{name}"))?;
+                self.add(Some(name), queue, settings)
+                    .with_context(|| format!("{}, [handlers.{name}]", file.path.display()))?;
+            }
+        }
+        if let Some(queue) = wanted.iter().find(|queue| !self.queues.contains(*queue)) {
+            return Err(invalid(format!(
+                "the queue {queue} has no handler; give --exec, --pipe or --http, or add one to the config file"
+            )));
+        }
+        // A misspelled name would leave the real queue without its rate or breaker.
+        for queue in
+            file.config.queues.keys().filter(|queue| wanted.is_empty() && !self.queues.contains(*queue))
+        {
+            tracing::warn!(
+                queue,
+                "the config file has settings for a queue that none of its handlers serves"
+            );
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, name: Option<&String>, queue: &str, settings: &config::Handler) -> Result<()> {
+        if settings.types.as_ref().is_some_and(Vec::is_empty) {
+            return Err(invalid("the list of types is empty; name some, or leave it out for every type"));
+        }
+        let flags = &self.args.handler;
+        let handler = (handler::build(settings)?.queue(queue).set(name, Handler::name))
+            .set(settings.types.as_ref(), Handler::types)
+            .set(flags.timeout.or(settings.timeout).map(|timeout| timeout.0), Handler::timeout)
+            .set(flags.max_replays.or(settings.max_replays), Handler::max_replays)
+            .retry(self.args.policy.over(&settings.retry.over(&self.file.config.worker.retry)).retry()?);
+        self.handlers.push(handler);
+        self.queues.insert(queue.into());
+        self.types.extend(settings.types.iter().flatten().cloned());
+        Ok(())
+    }
+
+    fn queue(&self, name: &str) -> Queue {
+        let (flags, table) =
+            (&self.args.flow, self.file.config.queues.get(name).cloned().unwrap_or_default());
+        let failures = flags.breaker_failures.or(table.breaker.and_then(|breaker| breaker.failures));
+        let cooldown = flags.breaker_cooldown.or(table.breaker.and_then(|breaker| breaker.cooldown));
+        let has_breaker =
+            flags.breaker || table.breaker.is_some() || failures.is_some() || cooldown.is_some();
+        let breaker = Breaker::default()
+            .set(failures, Breaker::failures)
+            .set(cooldown.map(|cooldown| cooldown.0), Breaker::cooldown);
+        (Queue::new(name).set(flags.concurrency.or(table.concurrency), Queue::concurrency))
+            .set(flags.rate.or(table.rate).map(|rate| rate.0), Queue::rate)
+            .set(has_breaker.then_some(breaker), Queue::breaker)
+    }
+
+    pub(super) fn apply(&self, worker: Worker) -> Result<Worker> {
+        let (args, table) = (self.args, &self.file.config.worker);
+        let worker = self.handlers.iter().cloned().fold(worker, Worker::handle);
+        let worker = self.schedules.iter().cloned().fold(worker, Worker::schedule);
+        let worker = (self.queues.iter().map(|name| self.queue(name)).fold(worker, Worker::queue))
+            .retry(args.policy.over(&table.retry).retry()?)
+            .set(table.concurrency, Worker::concurrency)
+            .set(table.timeout.map(|timeout| timeout.0), Worker::timeout)
+            .set(args.flow.lease.or(table.lease).map(|lease| lease.0), Worker::lease)
+            .set(args.flow.grace.or(table.grace).map(|grace| grace.0), Worker::grace)
+            .set(args.batch.max_messages, Worker::max_messages)
+            .set(args.batch.until_empty.then_some(()), |worker, ()| worker.until_empty());
+        worker.check()?;
+        Ok(worker)
+    }
+}
+
+fn schedule(name: &str, settings: &config::Schedule) -> Result<Schedule> {
+    let (Some(cron), Some(type_name)) = (&settings.cron, &settings.type_name) else {
+        return Err(invalid("give both cron and type"));
+    };
+    let payload = match &settings.payload {
+        Some(Value::String(text)) => text.clone(),
+        other => other.as_ref().map(Value::to_string).unwrap_or_default(),
+    };
+    let headers = settings.headers.clone().into_iter().collect();
+    let options = Options {
+        queue: settings.queue.clone(),
+        priority: settings.priority,
+        order_key: settings.order_key.clone(),
+        headers,
+        ..Options::default()
+    };
+    Ok(Schedule::new(name, cron, options.apply(NewMessage::new(type_name, payload)))
+        .set(settings.timezone.as_ref(), Schedule::timezone))
+}

@@ -1,0 +1,109 @@
+//! What the config file can say.
+
+mod read;
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+
+pub(crate) use self::read::Loaded;
+use crate::policy::Policy;
+use crate::values::{PerTime, Span};
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Config {
+    pub(crate) store: Option<String>,
+    pub(crate) worker: Worker,
+    pub(crate) queues: BTreeMap<String, Queue>,
+    pub(crate) handlers: BTreeMap<String, Handler>,
+    pub(crate) schedules: BTreeMap<String, Schedule>,
+}
+
+/// The defaults of every queue and handler.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Worker {
+    pub(crate) concurrency: Option<usize>,
+    pub(crate) timeout: Option<Span>,
+    pub(crate) lease: Option<Span>,
+    pub(crate) grace: Option<Span>,
+    pub(crate) retry: Policy,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Queue {
+    pub(crate) concurrency: Option<usize>,
+    pub(crate) rate: Option<PerTime>,
+    #[serde(deserialize_with = "switch_or_table")]
+    pub(crate) breaker: Option<Breaker>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Breaker {
+    pub(crate) failures: Option<u32>,
+    pub(crate) cooldown: Option<Span>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Handler {
+    pub(crate) queue: Option<String>,
+    pub(crate) types: Option<Vec<String>>,
+    pub(crate) exec: Option<String>,
+    pub(crate) pipe: Option<String>,
+    pub(crate) http: Option<String>,
+    pub(crate) timeout: Option<Span>,
+    pub(crate) retry: Policy,
+    pub(crate) max_replays: Option<u32>,
+    pub(crate) env: BTreeMap<String, String>,
+    pub(crate) recycle_after: Option<u64>,
+    pub(crate) method: Option<String>,
+    pub(crate) headers: BTreeMap<String, String>,
+    pub(crate) secret: Option<String>,
+    pub(crate) done_on: Option<Vec<u16>>,
+    pub(crate) retry_on: Option<Vec<u16>>,
+    pub(crate) permanent_on: Option<Vec<u16>>,
+    pub(crate) discard_on: Option<Vec<u16>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Schedule {
+    pub(crate) cron: Option<String>,
+    pub(crate) timezone: Option<String>,
+    #[serde(rename = "type")]
+    pub(crate) type_name: Option<String>,
+    pub(crate) queue: Option<String>,
+    /// A string is the payload itself; anything else is written as JSON.
+    pub(crate) payload: Option<serde_json::Value>,
+    pub(crate) priority: Option<i16>,
+    pub(crate) order_key: Option<String>,
+    pub(crate) headers: BTreeMap<String, String>,
+}
+
+/// An untagged enum would lose the name and line of a misspelled setting.
+fn switch_or_table<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Breaker>, D::Error> {
+    struct Either;
+    impl<'de> Visitor<'de> for Either {
+        type Value = Option<Breaker>;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("true, false, or a table of failures and cooldown")
+        }
+
+        fn visit_bool<E>(self, on: bool) -> Result<Self::Value, E> {
+            Ok(on.then(Breaker::default))
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Self::Value, A::Error> {
+            Breaker::deserialize(MapAccessDeserializer::new(table)).map(Some)
+        }
+    }
+    from.deserialize_any(Either)
+}

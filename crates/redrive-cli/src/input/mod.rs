@@ -1,0 +1,81 @@
+//! Files as people save them.
+
+pub(crate) mod messages;
+mod spool;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use anyhow::Result;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use redrive::limits;
+use serde::de::IgnoredAny;
+
+pub(crate) use self::spool::Spool;
+use crate::invalid;
+
+pub(crate) const NOT_UTF8: &str =
+    "the text is not UTF-8, nor UTF-16 with a byte order mark; save the file as UTF-8";
+
+pub(crate) fn is_stdin(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+pub(crate) fn name(path: &Path) -> String {
+    if is_stdin(path) { "stdin".into() } else { path.display().to_string() }
+}
+
+pub(crate) fn unreadable(path: &Path, error: &io::Error) -> anyhow::Error {
+    invalid(format!("cannot read {}: {error}; check the path", name(path)))
+}
+
+pub(crate) fn open(path: &Path) -> Result<Box<dyn Read>> {
+    Ok(if is_stdin(path) {
+        Box::new(io::stdin())
+    } else {
+        Box::new(File::open(path).map_err(|error| unreadable(path, &error))?)
+    })
+}
+
+/// UTF-8 without a byte order mark. Invalid bytes come through, to be refused and not replaced.
+pub(crate) fn decoded(reader: impl Read) -> impl Read {
+    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(reader)
+}
+
+/// A file's exact bytes.
+pub(crate) fn raw_payload(path: &Path) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    open(path)?
+        .take(limits::PAYLOAD as u64 + 1)
+        .read_to_end(&mut bytes)
+        .map_err(|error| unreadable(path, &error))?;
+    if bytes.len() > limits::PAYLOAD {
+        return Err(invalid(format!(
+            "{} is over the payload limit of 16 MiB; store the data elsewhere and send a reference",
+            name(path)
+        )));
+    }
+    Ok(bytes)
+}
+
+/// One payload that someone has edited: JSON however it was saved, or else the exact bytes.
+pub(crate) fn edited_payload(path: &Path) -> Result<Vec<u8>> {
+    let (bytes, mut text) = (raw_payload(path)?, Vec::new());
+    decoded(&bytes[..]).read_to_end(&mut text)?;
+    let lines: Vec<_> =
+        text.split(|byte| b"\r\n".contains(byte)).filter(|line| !line.trim_ascii().is_empty()).collect();
+    let json = lines.join(&b'\n').trim_ascii().to_vec();
+    let looks_like_json = json.iter().find(|byte| **byte != 0).is_none_or(|first| b"{[".contains(first));
+    let why = match str::from_utf8(&json)
+        .ok()
+        .filter(|json| !json.contains('\0'))
+        .map(serde_json::from_str::<IgnoredAny>)
+    {
+        Some(Ok(_)) => return Ok(json),
+        _ if !looks_like_json => return Ok(bytes),
+        Some(Err(error)) => format!("not valid JSON: {error}; correct it"),
+        None => NOT_UTF8.into(),
+    };
+    Err(invalid(format!("{}: {why}", name(path))))
+}

@@ -1,0 +1,86 @@
+//! A retry policy as flags and as a config table.
+
+use anyhow::Result;
+use redrive::{Preset, Retry};
+use serde::Deserialize;
+
+use crate::invalid;
+use crate::values::{Set, Span, Spread, parsed};
+
+#[derive(clap::Args, Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[command(next_help_heading = "Retry policy")]
+pub(crate) struct Policy {
+    /// Start from another system's policy: hermes, symfony or vortos
+    #[arg(long, value_name = "NAME")]
+    #[serde(default, deserialize_with = "parsed")]
+    preset: Option<Preset>,
+    /// Runs in all; 1 turns retries off [default: 20]
+    #[arg(long, value_name = "N")]
+    attempts: Option<u32>,
+    /// The wait before the first retry [default: 1s]
+    #[arg(long, value_name = "DURATION")]
+    delay: Option<Span>,
+    /// Each wait is this many times the last; 1 is a fixed delay [default: 2]
+    #[arg(long, value_name = "F")]
+    factor: Option<f64>,
+    /// One wait for each retry, such as 1s,30s,5m, in place of a delay and a factor
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    delays: Option<Vec<Span>>,
+    /// The longest wait [default: 10m]
+    #[arg(long, value_name = "DURATION")]
+    max_delay: Option<Span>,
+    /// Spread waits by a share (20%), by adding up to a duration (250ms), full, or none [default: 20%]
+    #[arg(long)]
+    jitter: Option<Spread>,
+    /// Start no retry later than this after the message was first due
+    #[arg(long, value_name = "DURATION")]
+    deadline: Option<Span>,
+    /// Draw the jitter from this seed
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+}
+
+impl Policy {
+    /// These settings, and the other's where these are silent. A preset replaces the other whole.
+    pub(crate) fn over(&self, other: &Self) -> Self {
+        let other = if self.preset.is_some() {
+            Self { deadline: other.deadline, seed: other.seed, ..Self::default() }
+        } else {
+            other.clone()
+        };
+        let (is_list, is_formula) = (self.delays.is_some(), self.delay.is_some() || self.factor.is_some());
+        Self {
+            preset: self.preset.or(other.preset.filter(|_| !is_list)),
+            attempts: self.attempts.or(other.attempts),
+            delay: self.delay.or(other.delay.filter(|_| !is_list)),
+            factor: self.factor.or(other.factor.filter(|_| !is_list)),
+            delays: self.delays.clone().or(other.delays.filter(|_| !is_formula)),
+            max_delay: self.max_delay.or(other.max_delay),
+            jitter: self.jitter.or(other.jitter),
+            deadline: self.deadline.or(other.deadline),
+            seed: self.seed.or(other.seed),
+        }
+    }
+
+    pub(crate) fn retry(&self) -> Result<Retry> {
+        let retry = match &self.delays {
+            Some(_) if self.preset.is_some() || self.delay.is_some() || self.factor.is_some() => {
+                return Err(invalid(
+                    "a list of delays takes the place of a preset, a delay and a factor; give one or the other",
+                ));
+            }
+            Some(delays) => Retry::list(delays.iter().map(|delay| delay.0)),
+            None => self.preset.map(Retry::preset).unwrap_or_default(),
+        };
+        let retry = (retry.set(self.attempts, Retry::attempts))
+            .set(self.delay.map(|delay| delay.0), Retry::delay)
+            .set(self.factor, Retry::factor)
+            .set(self.max_delay.map(|cap| cap.0), Retry::max_delay)
+            .set(self.jitter.map(|jitter| jitter.0), Retry::jitter)
+            .set(self.deadline.map(|deadline| deadline.0), Retry::deadline)
+            .set(self.seed, Retry::seed);
+        drop(retry.plan()?);
+        Ok(retry)
+    }
+}

@@ -1,0 +1,111 @@
+//! The filter flags, and asking before acting on what they pick.
+
+use std::io::{IsTerminal, stderr, stdin};
+
+use anyhow::{Result, bail};
+use redrive::{Filter, Id, Reason};
+
+use crate::invalid;
+use crate::values::{Since, Until};
+
+#[derive(clap::Args, Clone, Default, PartialEq)]
+#[command(next_help_heading = "Filters (all must hold)")]
+pub(crate) struct Filters {
+    /// This id; repeat it for several
+    #[arg(long, value_delimiter = ',')]
+    id: Vec<Id>,
+    /// This idempotency key
+    #[arg(long)]
+    key: Option<String>,
+    /// This queue
+    #[arg(long, alias = "transport")]
+    queue: Option<String>,
+    /// This type
+    #[arg(long = "type", alias = "event-class", value_name = "TYPE")]
+    type_name: Option<String>,
+    /// This handler
+    #[arg(long)]
+    handler: Option<String>,
+    /// This cause, from `redrive dead causes`
+    #[arg(long)]
+    cause: Option<String>,
+    /// exhausted, permanent, expired, undecodable, unhandled, crashed, cancelled or imported
+    #[arg(long)]
+    reason: Option<Reason>,
+    /// This text in the error, payload, headers, type or keys, in any letter case
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    search: Option<String>,
+    /// Failed at or after this: RFC 3339, a date in UTC, or a duration ago
+    #[arg(long, value_name = "TIME")]
+    failed_from: Option<Since>,
+    /// Failed at or before this; a date includes its whole day
+    #[arg(long, value_name = "TIME")]
+    failed_to: Option<Until>,
+    /// Start from the latest failure, not the oldest
+    #[arg(long)]
+    latest: bool,
+    /// Only the first so many
+    #[arg(long, value_name = "N")]
+    pub(crate) limit: Option<u64>,
+}
+
+impl Filters {
+    pub(crate) fn filter(&self) -> Filter {
+        let (flags, mut filter) = (self.clone(), Filter::all());
+        (filter.ids, filter.key, filter.queue, filter.type_name) =
+            (flags.id, flags.key, flags.queue, flags.type_name);
+        (filter.handler, filter.cause, filter.reason, filter.search) =
+            (flags.handler, flags.cause, flags.reason, flags.search);
+        (filter.failed_from, filter.failed_to) =
+            (flags.failed_from.map(|time| time.0), flags.failed_to.map(|time| time.0));
+        (filter.latest, filter.limit) = (flags.latest, flags.limit);
+        filter
+    }
+}
+
+/// The flags of a command that changes what it picks.
+#[derive(clap::Args)]
+pub(crate) struct Action {
+    /// Take everything, with no filter
+    #[arg(long)]
+    all: bool,
+    /// Do not ask first
+    #[arg(long, short, alias = "force")]
+    yes: bool,
+    /// Only say how many there are
+    #[arg(long)]
+    pub(crate) dry_run: bool,
+    #[command(flatten)]
+    filters: Filters,
+}
+
+impl Action {
+    pub(crate) fn filter(&self) -> Result<Filter> {
+        if !self.all && (Filters { latest: false, ..self.filters.clone() }) == Filters::default() {
+            return Err(invalid("nothing was chosen; give a filter, --limit or --all"));
+        }
+        if self.must_ask() && !(stdin().is_terminal() && stderr().is_terminal()) {
+            return Err(invalid(
+                "there is no terminal to ask at; add --yes to go ahead, or --dry-run to see how many there are",
+            ));
+        }
+        Ok(self.filters.filter())
+    }
+
+    pub(crate) fn must_ask(&self) -> bool {
+        !self.yes && !self.dry_run
+    }
+
+    pub(crate) fn confirm(&self, question: String) -> Result<()> {
+        if self.must_ask()
+            && !dialoguer::Confirm::new()
+                .with_prompt(question)
+                .default(false)
+                .wait_for_newline(true)
+                .interact()?
+        {
+            bail!("nothing was changed");
+        }
+        Ok(())
+    }
+}

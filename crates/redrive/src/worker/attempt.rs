@@ -1,0 +1,281 @@
+//! One claimed message, from its bytes to its verdict.
+
+use std::any::Any;
+use std::panic::AssertUnwindSafe;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tokio::time::{Instant, sleep_until};
+
+use super::Summary;
+use super::alone::{ALONE_AFTER, DEAD_AFTER};
+use super::breaker::Sign;
+use super::engine::Hold;
+use super::routes::Bound;
+use super::station::Station;
+use crate::handler::{Attempted, Verb};
+use crate::message::{Died, Progress, Record};
+use crate::retry::{Decision, Tried};
+use crate::store::{Settlement, Stored, Verdict};
+use crate::text::{clean_error, clean_kind};
+use crate::time::{Micros, between, micros, timestamp};
+use crate::{Attempt, Context, Error, Failure, HandlerResult, Message, Reason, dead};
+
+/// A claimed message.
+pub(super) struct Job {
+    pub(super) hold: Arc<Hold>,
+    pub(super) stored: Stored,
+    /// The store's time at the claim, and ours. Only their sum is compared with stored times.
+    pub(super) now: Micros,
+    pub(super) claimed: Instant,
+    pub(super) is_probe: bool,
+}
+
+/// A result that waits to be recorded.
+pub(super) struct Report {
+    pub(super) hold: Arc<Hold>,
+    pub(super) settlement: Settlement,
+    pub(super) event: Event,
+}
+
+/// What is counted and logged once a result is recorded.
+pub(super) enum Event {
+    None,
+    Done,
+    Failed(Box<Failed>),
+}
+
+pub(super) struct Failed {
+    pub(super) ctx: Context,
+    pub(super) attempts: u32,
+    pub(super) decision: Decision,
+    pub(super) error_kind: String,
+    pub(super) error: String,
+}
+
+/// What a runner brings back.
+pub(super) struct Ended {
+    /// `None` if the message has gone to run alone.
+    pub(super) report: Option<Report>,
+    pub(super) sign: Sign,
+    pub(super) is_probe: bool,
+    pub(super) began: Instant,
+}
+
+pub(super) type Outcome = (Verdict, Event, Sign);
+
+const HAND_BACK: Outcome = (Verdict::Return { progress: None }, Event::None, Sign::Nothing);
+
+impl Job {
+    pub(super) fn report(&self, verdict: Verdict, event: Event) -> Report {
+        Report {
+            hold: self.hold.clone(),
+            settlement: Settlement { lease: self.hold.token, seq: self.stored.seq, verdict },
+            event,
+        }
+    }
+
+    pub(super) fn hand_back(&self) -> Report {
+        self.report(Verdict::Return { progress: None }, Event::None)
+    }
+
+    fn store_time(&self, at: Instant) -> Micros {
+        self.now + micros(at - self.claimed)
+    }
+}
+
+impl Event {
+    pub(super) fn count(&self, summary: &mut Summary) {
+        match self {
+            Self::None => {}
+            Self::Done => summary.done += 1,
+            Self::Failed(failed) => match failed.decision {
+                Decision::Retry(_) => summary.retried += 1,
+                Decision::Snooze(_) => summary.snoozed += 1,
+                Decision::Discard => summary.discarded += 1,
+                Decision::Dead(_) => summary.dead += 1,
+            },
+        }
+    }
+}
+
+impl Station {
+    pub(super) async fn take_up(self: &Arc<Self>, job: Job) -> Ended {
+        let (began, is_probe) = (Instant::now(), job.is_probe);
+        let record = Record::read_alive(&self.queue, &job.stored);
+        if (ALONE_AFTER..DEAD_AFTER).contains(&record.progress.crashes)
+            && self.routes.of(&record.message).len() == 1
+        {
+            return Ended { report: self.send_alone(job, record), sign: Sign::Nothing, is_probe, began };
+        }
+        let (verdict, event, sign) = self.attempt(&job, record, began).await;
+        Ended { report: Some(job.report(verdict, event)), sign, is_probe, began }
+    }
+
+    pub(super) async fn attempt(
+        &self,
+        job: &Job,
+        Record { message, progress, damaged }: Record,
+        began: Instant,
+    ) -> Outcome {
+        let handler = match self.routes.of(&message) {
+            _ if damaged => None,
+            [] => None,
+            [handler] => Some(&**handler),
+            handlers => return (split(message, handlers), Event::None, Sign::Nothing),
+        };
+        let retry = handler.map_or(&self.engine.settings.retry, |handler| &handler.retry);
+        let ctx = Context(Arc::new(Attempted {
+            attempt: progress.attempts.saturating_add(1),
+            max_attempts: retry.max_attempts(),
+            replays: progress.replays,
+            handler: handler
+                .map_or_else(|| message.split_for.as_deref().map(Into::into), |handler| handler.name.clone()),
+            shared: self.engine.shared.clone(),
+            cancellation: OnceLock::new(),
+            message,
+        }));
+
+        let is_expired =
+            progress.since.is_some_and(|since| retry.is_expired(between(since, job.store_time(began))));
+        if progress.crashes >= DEAD_AFTER || is_expired {
+            let reason = if progress.crashes >= DEAD_AFTER { Reason::Crashed } else { Reason::Expired };
+            let last = progress.history.last().map(|last| (last.error_kind.clone(), last.error.clone()));
+            let error = last.unwrap_or_else(|| ("expired".into(), "the deadline passed".into()));
+            return conclude(ctx, handler, progress, Decision::Dead(reason), error, Sign::Nothing);
+        }
+        if !self.engine.spend_attempt() {
+            return HAND_BACK;
+        }
+        let failure = match handler {
+            None if damaged => Failure::new(
+                Verb::Dead(Reason::Undecodable),
+                "damaged",
+                "the stored message could not be read",
+            ),
+            // The next deploy may know it.
+            None => Failure::new(
+                Verb::Retry { at_last: Reason::Unhandled },
+                "unhandled",
+                "the worker has no handler for it",
+            ),
+            Some(handler) => match call(handler, &ctx, &job.hold, began).await {
+                None => return HAND_BACK,
+                Some(Ok(())) => {
+                    self.engine.log.done(&ctx, !progress.history.is_empty());
+                    return (Verdict::Done, Event::Done, Sign::Up);
+                }
+                Some(Err(failure)) if failure.stops_worker() => {
+                    self.engine.fail(Error::Worker(clean_error(failure.text())));
+                    return HAND_BACK;
+                }
+                Some(Err(failure)) => failure,
+            },
+        };
+
+        let (ended, since) = (Instant::now(), progress.since.unwrap_or(job.stored.due));
+        let tried = Tried {
+            message: ctx.message(),
+            attempt: ctx.attempt(),
+            age: between(since, job.store_time(ended)),
+            failure: &failure,
+        };
+        let decision = retry.after(&tried);
+        let (error_kind, error) = (clean_kind(failure.kind()), clean_error(failure.text()));
+        let mut progress = Progress { crashes: 0, since: Some(since), ..progress };
+        if failure.verb() != Verb::Snooze {
+            progress.attempts = ctx.attempt();
+            progress.remember(Attempt {
+                attempt: ctx.attempt(),
+                replay: progress.replays,
+                at: timestamp(job.store_time(began)),
+                worker: self.engine.name.to_string(),
+                duration_ms: (ended - began).as_millis() as u64,
+                error_kind: error_kind.clone(),
+                error: error.clone(),
+            });
+        }
+        let sign = match failure.verb() {
+            Verb::RETRY if decision != Decision::Dead(Reason::Permanent) => Sign::Down,
+            Verb::RETRY | Verb::PERMANENT | Verb::Discard => Sign::Up,
+            Verb::Snooze => Sign::Later,
+            Verb::Retry { .. } | Verb::Dead(_) => Sign::Nothing,
+        };
+        conclude(ctx, handler, progress, decision, (error_kind, error), sign)
+    }
+}
+
+/// Runs the handler. Returns `None` if it was cut off by a shutdown or a lost lease.
+async fn call(handler: &Bound, ctx: &Context, hold: &Hold, began: Instant) -> Option<HandlerResult> {
+    let run = AssertUnwindSafe(async { handler.run.run(ctx.clone()).await }).catch_unwind();
+    // The async blocks put off making a timer and a waiter until the handler first has to wait.
+    let cut_off = tokio::select! {
+        biased;
+        result = run => return Some(result.unwrap_or_else(|panic| Err(Failure::new(Verb::RETRY, "panic", panic_text(&*panic))))),
+        () = async { hold.cut.cancelled().await } => None,
+        () = async { sleep_until(began + handler.timeout).await } => Some(Err(timed_out(handler.timeout))),
+    };
+    ctx.cancellation().cancel();
+    cut_off
+}
+
+fn timed_out(timeout: Duration) -> Failure {
+    Failure::new(Verb::RETRY, "timeout", format!("the handler did not finish in {timeout:?}"))
+}
+
+fn panic_text(panic: &(dyn Any + Send)) -> &str {
+    panic
+        .downcast_ref::<String>()
+        .map(String::as_str)
+        .or(panic.downcast_ref::<&str>().copied())
+        .unwrap_or("the handler panicked")
+}
+
+fn split(message: Message, handlers: &[Arc<Bound>]) -> Verdict {
+    let copy = |handler: &Arc<Bound>| {
+        let name = handler.name_for(&message.type_name);
+        let copy = Message {
+            id: message.id.for_handler(name),
+            split_for: Some(name.into()),
+            original: Some(message.id),
+            ..message.clone()
+        };
+        (copy.id, copy.entry().body)
+    };
+    Verdict::Split(handlers.iter().map(copy).collect())
+}
+
+/// Turns the policy's decision into what the store is told.
+fn conclude(
+    ctx: Context,
+    handler: Option<&Bound>,
+    progress: Progress,
+    decision: Decision,
+    (error_kind, error): (String, String),
+    sign: Sign,
+) -> Outcome {
+    let attempts = progress.attempts;
+    let verdict = match decision {
+        Decision::Retry(delay) => {
+            Verdict::Later { delay: micros(delay), progress: progress.encode(), failed: true }
+        }
+        Decision::Snooze(delay) => {
+            Verdict::Later { delay: micros(delay), progress: progress.encode(), failed: false }
+        }
+        Decision::Discard => Verdict::Discard,
+        Decision::Dead(reason) => {
+            let died = Died {
+                reason,
+                handler: (handler.is_some() || ctx.message().split_for.is_some())
+                    .then(|| ctx.handler().into()),
+                error_kind: error_kind.clone(),
+                error: error.clone(),
+                max_replays: handler.map_or(dead::MAX_REPLAYS, |handler| handler.max_replays),
+            };
+            let (death, progress) = dead::bury(ctx.message(), progress, died);
+            Verdict::Dead { death, progress }
+        }
+    };
+    (verdict, Event::Failed(Box::new(Failed { ctx, attempts, decision, error_kind, error })), sign)
+}

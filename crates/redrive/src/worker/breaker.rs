@@ -1,0 +1,209 @@
+//! Stops a queue from spending attempts on a dependency that is down.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::error::{Result, require};
+use crate::limits;
+use crate::stats::BreakerState;
+
+/// After a run of retryable failures, a worker stops claiming and tries one message per cooldown.
+/// When one succeeds, it lets one more run at once with each further success.
+///
+/// The default opens after 20 failures in a row, and probes every 5 s.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Breaker {
+    failures: u32,
+    cooldown: Duration,
+}
+
+impl Default for Breaker {
+    fn default() -> Self {
+        Self { failures: 20, cooldown: Duration::from_secs(5) }
+    }
+}
+
+impl Breaker {
+    /// Sets how many retryable failures in a row open it.
+    pub fn failures(self, failures: u32) -> Self {
+        Self { failures, ..self }
+    }
+
+    /// Sets the time between probes.
+    pub fn cooldown(self, cooldown: Duration) -> Self {
+        Self { cooldown, ..self }
+    }
+}
+
+/// What an attempt says about the dependency.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Sign {
+    /// It answered, if only to refuse the message for good.
+    Up,
+    Down,
+    /// It asked for time. That opens no breaker, and closes none.
+    Later,
+    /// No handler ran to an outcome.
+    Nothing,
+}
+
+/// One worker's breaker for one queue.
+pub(super) struct Circuit {
+    breaker: Breaker,
+    concurrency: usize,
+    /// How many attempts may run at once while it is not open.
+    allowed: usize,
+    open: Option<Open>,
+    has_opened: bool,
+    failures: u32,
+    /// How many failures open it, and the successes since it last closed.
+    tolerance: u32,
+    successes: u32,
+}
+
+struct Open {
+    /// When to claim the next probe; `None` while one is out.
+    probe_at: Option<Instant>,
+    probed: bool,
+}
+
+impl Circuit {
+    pub(super) fn new(breaker: Breaker, concurrency: usize) -> Result<Self> {
+        require!(breaker.failures > 0, "a breaker's failures must be at least 1");
+        require!(
+            !breaker.cooldown.is_zero() && breaker.cooldown <= limits::DELAY,
+            "a breaker's cooldown must be above zero and at most 10 years"
+        );
+        // A worker that starts during an outage should not find that out with all its slots at once.
+        let allowed = concurrency.min(breaker.failures as usize);
+        Ok(Self {
+            breaker,
+            concurrency,
+            allowed,
+            open: None,
+            has_opened: false,
+            failures: 0,
+            tolerance: breaker.failures,
+            successes: 0,
+        })
+    }
+
+    pub(super) fn state(&self) -> BreakerState {
+        match self.open {
+            Some(_) => BreakerState::Open,
+            None if self.has_opened && self.allowed < self.concurrency => BreakerState::Ramping,
+            None => BreakerState::Closed,
+        }
+    }
+
+    /// How many attempts may run at once, probes aside.
+    pub(super) fn allowed(&self) -> usize {
+        if self.open.is_some() { 0 } else { self.allowed }
+    }
+
+    pub(super) fn probe_at(&self) -> Option<Instant> {
+        self.open.as_ref()?.probe_at
+    }
+
+    /// How many ready messages the next probe passes over. After the first it is a random one, so
+    /// that bad messages at the front cannot hold the breaker open, and no one message bears all probes.
+    pub(super) fn probe_skip(&self) -> u32 {
+        if self.open.as_ref().is_some_and(|open| open.probed) { rand::random() } else { 0 }
+    }
+
+    pub(super) fn probe_claimed(&mut self) {
+        self.open = Some(Open { probe_at: None, probed: true });
+    }
+
+    /// Returns the new state if it has opened or a probe has succeeded.
+    pub(super) fn note(&mut self, sign: Sign, is_probe: bool, now: Instant) -> Option<BreakerState> {
+        match (&mut self.open, sign) {
+            // It began before the breaker opened.
+            (Some(_), _) if !is_probe => {}
+            (Some(open), Sign::Down | Sign::Later) => open.probe_at = Some(now + self.breaker.cooldown),
+            (Some(open), Sign::Nothing) => open.probe_at = Some(now),
+            (Some(_), Sign::Up) => {
+                (self.open, self.allowed, self.failures, self.successes) = (None, 1, 0, 0);
+                return Some(self.state());
+            }
+            (None, Sign::Up) => {
+                self.allowed = self.concurrency.min(self.allowed + 1);
+                (self.failures, self.successes) = (0, self.successes.saturating_add(1));
+                if self.successes >= self.breaker.failures {
+                    self.tolerance = self.breaker.failures;
+                }
+            }
+            (None, Sign::Down) => {
+                self.failures += 1;
+                if self.failures >= self.tolerance {
+                    self.trip(now);
+                    return Some(BreakerState::Open);
+                }
+            }
+            (None, Sign::Later | Sign::Nothing) => {}
+        }
+        None
+    }
+
+    fn trip(&mut self, now: Instant) {
+        // Opening again just after a probe succeeded points to a run of bad messages, not an outage.
+        // Bearing twice as many each time gets through such a run.
+        if self.has_opened && self.successes < self.breaker.failures {
+            self.tolerance = self.tolerance.saturating_mul(2).min(self.breaker.failures.saturating_mul(64));
+        }
+        self.has_opened = true;
+        self.open = Some(Open { probe_at: Some(now + self.breaker.cooldown), probed: false });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn failures_until_open(circuit: &mut Circuit, now: Instant) -> usize {
+        (1..).find(|_| circuit.note(Sign::Down, false, now).is_some()).unwrap()
+    }
+
+    fn probe(circuit: &mut Circuit, sign: Sign, now: Instant) {
+        circuit.probe_claimed();
+        assert_eq!(circuit.probe_at(), None);
+        circuit.note(sign, true, now);
+    }
+
+    #[test]
+    fn opens_probes_and_ramps() {
+        let (mut circuit, now) = (Circuit::new(Breaker::default().failures(3), 4).unwrap(), Instant::now());
+        for sign in [Sign::Down, Sign::Down, Sign::Up] {
+            assert_eq!(circuit.note(sign, false, now), None);
+        }
+        assert_eq!(failures_until_open(&mut circuit, now), 3);
+        circuit.note(Sign::Up, false, now);
+        assert_eq!(
+            (circuit.state(), circuit.allowed()),
+            (BreakerState::Open, 0),
+            "a straggler closes nothing"
+        );
+
+        let later = now + Duration::from_secs(5);
+        assert_eq!(circuit.probe_at(), Some(later));
+        probe(&mut circuit, Sign::Down, later);
+        assert_eq!(circuit.probe_at(), Some(later + Duration::from_secs(5)));
+        probe(&mut circuit, Sign::Up, later);
+        assert_eq!((circuit.state(), circuit.allowed()), (BreakerState::Ramping, 1));
+        (0..3).for_each(|_| _ = circuit.note(Sign::Up, false, later));
+        assert_eq!((circuit.state(), circuit.allowed()), (BreakerState::Closed, 4));
+    }
+
+    #[test]
+    fn bears_more_of_a_run_of_bad_messages_each_time() {
+        let (mut circuit, now) = (Circuit::new(Breaker::default().failures(3), 4).unwrap(), Instant::now());
+        for expected in [3, 3, 6, 12] {
+            assert_eq!(failures_until_open(&mut circuit, now), expected);
+            probe(&mut circuit, Sign::Up, now);
+        }
+        (0..3).for_each(|_| _ = circuit.note(Sign::Up, false, now));
+        assert_eq!(failures_until_open(&mut circuit, now), 3);
+    }
+}

@@ -1,0 +1,148 @@
+//! What all parts of a running worker share.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde::Serialize;
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+
+use super::Settings;
+use super::alone::Gate;
+use super::log::Log;
+use crate::error::{Error, Result, require};
+use crate::handler::Shared;
+use crate::limits;
+use crate::store::{Lease, Store, Token};
+use crate::time::micros;
+
+/// What a worker recorded while it ran.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Summary {
+    /// Messages done.
+    pub done: u64,
+    /// Failed attempts that led to a retry.
+    pub retried: u64,
+    /// Attempts that were snoozed.
+    pub snoozed: u64,
+    /// Messages discarded.
+    pub discarded: u64,
+    /// Messages that became dead letters.
+    pub dead: u64,
+}
+
+/// A lease. The keeper renews it for as long as anything here refers to it.
+pub(super) struct Hold {
+    pub(super) token: Token,
+    pub(super) queue: Arc<str>,
+    /// The store is known to have it, so if it is missing it has been lost.
+    pub(super) granted: AtomicBool,
+    /// Cuts its attempts off.
+    pub(super) cut: CancellationToken,
+}
+
+pub(super) struct Engine {
+    pub(super) shared: Arc<Shared>,
+    pub(super) settings: Settings,
+    pub(super) name: Arc<str>,
+    /// Nothing more is claimed or started.
+    pub(super) stopping: CancellationToken,
+    /// Something inside has asked for a shutdown, with its grace period.
+    pub(super) shutdown: CancellationToken,
+    /// Running attempts are cut off.
+    pub(super) cut: CancellationToken,
+    /// Results that are not yet recorded are given up.
+    pub(super) abandon: CancellationToken,
+    /// A queue has been seen empty.
+    pub(super) emptied: Notify,
+    pub(super) gate: Gate,
+    pub(super) log: Log,
+    pub(super) summary: Mutex<Summary>,
+    pub(super) error: Mutex<Option<Error>>,
+    holds: Mutex<Vec<Weak<Hold>>>,
+    attempts_left: Option<AtomicU64>,
+}
+
+impl Engine {
+    pub(super) fn new(shared: Shared, settings: Settings) -> Result<Self> {
+        settings.retry.check()?;
+        require!(
+            settings.lease >= Duration::from_millis(100),
+            "the lease must be at least 100ms; a shorter one is lost to any hiccup"
+        );
+        require!(
+            settings.lease.max(settings.grace) <= limits::DELAY,
+            "the lease and the grace period must be at most 10 years"
+        );
+        require!(
+            settings.max_messages != Some(0),
+            "the most messages must be at least 1; leave it out for no limit"
+        );
+        Ok(Self {
+            shared: Arc::new(shared),
+            name: format!("{}:{}", gethostname::gethostname().to_string_lossy(), std::process::id()).into(),
+            stopping: CancellationToken::new(),
+            shutdown: CancellationToken::new(),
+            cut: CancellationToken::new(),
+            abandon: CancellationToken::new(),
+            emptied: Notify::new(),
+            gate: Gate::default(),
+            log: Log::default(),
+            summary: Mutex::default(),
+            error: Mutex::default(),
+            holds: Mutex::default(),
+            attempts_left: settings.max_messages.map(AtomicU64::new),
+            settings,
+        })
+    }
+
+    pub(super) fn store(&self) -> &Arc<dyn Store> {
+        &self.shared.client.store
+    }
+
+    pub(super) fn new_lease(&self) -> Lease {
+        Lease { token: rand::random(), worker: self.name.clone(), life: micros(self.settings.lease) }
+    }
+
+    /// Call it before the claim: handlers may block the runtime before the reply is read.
+    pub(super) fn hold(&self, queue: &Arc<str>, token: Token) -> Arc<Hold> {
+        let hold = Arc::new(Hold {
+            token,
+            queue: queue.clone(),
+            granted: AtomicBool::new(false),
+            cut: self.cut.child_token(),
+        });
+        self.holds.lock().push(Arc::downgrade(&hold));
+        hold
+    }
+
+    pub(super) fn holds(&self) -> Vec<Arc<Hold>> {
+        let mut holds = self.holds.lock();
+        holds.retain(|hold| hold.strong_count() > 0);
+        holds.iter().filter_map(Weak::upgrade).collect()
+    }
+
+    pub(super) fn attempts_left(&self) -> usize {
+        self.attempts_left.as_ref().map_or(usize::MAX, |left| left.load(Ordering::Relaxed) as usize)
+    }
+
+    /// Counts an attempt towards `max_messages`. Returns false if there was none left.
+    pub(super) fn spend_attempt(&self) -> bool {
+        let Some(left) = &self.attempts_left else { return true };
+        let before = left.try_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1));
+        if before == Ok(1) {
+            self.stopping.cancel();
+        }
+        before.is_ok()
+    }
+
+    /// Shuts down, and has `run` return the first such error.
+    pub(super) fn fail(&self, error: Error) {
+        self.error.lock().get_or_insert(error);
+        self.stopping.cancel();
+        self.shutdown.cancel();
+    }
+}

@@ -1,0 +1,136 @@
+//! A queue's conversation with the store: settle these, claim more.
+//!
+//! One exchange is in flight at a time, and the results that come in meanwhile share the next.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::attempt::{Job, Report};
+use super::station::{Plan, Station};
+use crate::store::{Claim, Exchange, Exchanged};
+use crate::time::{Micros, between};
+
+/// The guarantee behind the store's wake-ups.
+const POLL: Duration = Duration::from_secs(1);
+
+/// How a loop ended.
+#[derive(Default)]
+pub(crate) struct Rest {
+    /// Whether it claimed anything.
+    pub(crate) worked: bool,
+    /// The store's time at which it could claim more.
+    pub(crate) next: Option<Micros>,
+}
+
+impl Station {
+    /// Runs until the worker stops or, with `until_idle`, until there is nothing to do now.
+    pub(super) async fn serve(self: Arc<Self>, until_idle: bool) -> Rest {
+        let engine = &*self.engine;
+        let (mut bell, mut gate) = (engine.store().watch(&self.queue), engine.gate.watch());
+        let (mut pass, mut rest, mut claim_at) = (None, Rest::default(), Some(Instant::now()));
+        loop {
+            let (stopping, has_suspect) = (engine.stopping.is_cancelled(), gate.has_suspect());
+            if pass.is_none() && !has_suspect {
+                pass = engine.gate.enter();
+            }
+            let plan = self.plan(!stopping && !has_suspect && pass.is_some());
+            if !plan.reports.is_empty() || plan.room > 0 && claim_at.is_some_and(|at| at <= Instant::now()) {
+                bell.mark_unchanged();
+                let is_claim = plan.room > 0;
+                let Some((reply, claimed)) = self.trade(plan).await else { return rest };
+                let wait = reply.next.map_or(POLL, |next| between(reply.now, next));
+                claim_at = match is_claim {
+                    true if until_idle && !wait.is_zero() => None,
+                    true => Some(Instant::now() + wait.min(POLL)),
+                    false => Some(Instant::now()),
+                };
+                rest = Rest { worked: rest.worked || claimed > 0, next: reply.next };
+                // Runners that finish at once then have their results in the next exchange.
+                tokio::task::yield_now().await;
+                continue;
+            }
+            if plan.idle && has_suspect {
+                (pass, claim_at) = (None, Some(Instant::now()));
+            } else if plan.idle && (stopping || claim_at.is_none()) {
+                return rest;
+            }
+            let wake = [plan.wake, claim_at.filter(|_| plan.room > 0)].into_iter().flatten().min();
+            tokio::select! {
+                () = self.reported.notified() => {}
+                Ok(()) = bell.changed() => claim_at = Some(Instant::now()),
+                () = sleep_until(wake.unwrap_or_else(Instant::now)), if wake.is_some() => {}
+                () = gate.changed() => {}
+                () = engine.stopping.cancelled(), if !stopping => {}
+                () = engine.abandon.cancelled() => return rest,
+            }
+        }
+    }
+
+    /// Returns the reply and how many messages it brought.
+    async fn trade(self: &Arc<Self>, plan: Plan) -> Option<(Exchanged, usize)> {
+        let claim = (plan.room > 0).then(|| Claim {
+            lease: self.engine.new_lease(),
+            count: plan.room,
+            rate: self.rate,
+            skip: plan.probe.unwrap_or(0),
+        });
+        let hold = claim.as_ref().map(|claim| self.engine.hold(&self.queue, claim.lease.token));
+        let mut reply = self.exchange(plan.reports, claim).await?;
+        let count = reply.claimed.len();
+        if let Some(hold) = hold.filter(|_| count > 0) {
+            hold.granted.store(true, Ordering::SeqCst);
+            let (now, claimed, is_probe) = (reply.now, Instant::now(), plan.probe.is_some());
+            self.receive(reply.claimed.drain(..).map(|stored| Job {
+                hold: hold.clone(),
+                stored,
+                now,
+                claimed,
+                is_probe,
+            }));
+        }
+        Some((reply, count))
+    }
+
+    /// Tries for as long as it takes. Returns `None` only if the worker has given up.
+    pub(super) async fn exchange(&self, reports: Vec<Report>, claim: Option<Claim>) -> Option<Exchanged> {
+        let engine = &*self.engine;
+        let (settle, events): (_, Vec<_>) =
+            reports.into_iter().map(|report| (report.settlement, (report.event, report.hold))).unzip();
+        let exchange = Arc::new(Exchange { settle, claim });
+        let mut wait = Duration::ZERO;
+        let reply = loop {
+            let error = match engine
+                .abandon
+                .run_until_cancelled(engine.store().exchange(&self.queue, exchange.clone()))
+                .await?
+            {
+                Ok(reply) => break reply,
+                Err(error) => error,
+            };
+            engine.log.store_failed(&error);
+            // With nothing to record, a shutdown need not wait for the store.
+            if exchange.settle.is_empty() && engine.stopping.is_cancelled() {
+                return Some(Exchanged::default());
+            }
+            wait = (wait * 2).max(Duration::from_millis(20)).min(engine.settings.lease / 4).min(2 * POLL);
+            engine.abandon.run_until_cancelled(sleep(wait.mul_f64(rand::random_range(0.5..1.0)))).await?;
+        };
+        engine.log.store_answered();
+
+        // After a try whose reply was lost, a refusal most likely means that the try counted.
+        let refused = if wait.is_zero() { &reply.refused[..] } else { &[] };
+        engine.log.refused(&self.queue, refused.len());
+        for (_, (event, _)) in events.iter().enumerate().filter(|(at, _)| refused.binary_search(at).is_err())
+        {
+            event.count(&mut engine.summary.lock());
+            engine.log.recorded(event);
+        }
+        if reply.empty {
+            engine.emptied.notify_one();
+        }
+        Some(reply)
+    }
+}

@@ -1,0 +1,136 @@
+//! The thread that keeps a worker alive in the store's eyes, even while handlers block the runtime.
+//! It also gives back the messages of workers that are not.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use jiff::Timestamp;
+use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::alone::after_crash;
+use super::engine::Engine;
+use super::station::Station;
+use crate::stats::WorkerStats;
+use crate::store::{Exchange, Settlement, Store, Token, Verdict};
+use crate::time::micros;
+use crate::{Error, Result};
+
+pub(super) struct Keeper {
+    engine: Arc<Engine>,
+    stations: Vec<Arc<Station>>,
+    token: Token,
+    started_at: Timestamp,
+}
+
+impl Keeper {
+    pub(super) fn new(engine: Arc<Engine>, stations: Vec<Arc<Station>>) -> Self {
+        Self { engine, stations, token: rand::random(), started_at: Timestamp::now() }
+    }
+
+    /// Runs until `end` is cancelled. The receiver closes once the worker is off the list.
+    pub(super) fn start(self, end: CancellationToken) -> Result<oneshot::Receiver<()>> {
+        let failed = |error| Error::Worker(format!("cannot start the thread that renews leases: {error}"));
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
+        let (running, ended) = oneshot::channel();
+        let keep = move || {
+            runtime.block_on(async {
+                let store = self.engine.store().clone().twin();
+                end.run_until_cancelled(async {
+                    tokio::join!(self.keep_alive(&*store), self.keep_recovering(&*store))
+                })
+                .await;
+                let _ = timeout(Duration::from_secs(2), store.announce(self.token, Vec::new(), 0)).await;
+            });
+            drop((self, runtime, running));
+        };
+        std::thread::Builder::new().name("redrive-keeper".into()).spawn(keep).map_err(failed)?;
+        Ok(ended)
+    }
+
+    /// Twice within the notice that an expired lease gets.
+    fn tick(&self) -> Duration {
+        (self.engine.settings.lease / 6).min(Duration::from_secs(1))
+    }
+
+    async fn keep_alive(&self, store: &dyn Store) {
+        loop {
+            sleep(self.tick()).await;
+            let (renewed, announced) = tokio::join!(self.renew(store), self.announce(store));
+            if let Err(error) = renewed.and(announced) {
+                self.engine.log.store_failed(&error);
+            }
+            self.engine.log.summarise(false);
+        }
+    }
+
+    pub(super) async fn announce(&self, store: &dyn Store) -> Result<()> {
+        let queues = self.stations.iter().map(|station| station.describe()).collect();
+        let info = WorkerStats {
+            name: self.engine.name.to_string(),
+            started_at: self.started_at,
+            stopping: self.engine.stopping.is_cancelled(),
+            queues,
+        };
+        let info = serde_json::to_vec(&info).map_err(|error| Error::Worker(error.to_string()))?;
+        if store.announce(self.token, info, micros(self.engine.settings.lease)).await? {
+            self.engine.shutdown.cancel();
+        }
+        Ok(())
+    }
+
+    async fn renew(&self, store: &dyn Store) -> Result<()> {
+        let mut queues: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for hold in self.engine.holds() {
+            // Read before asking: a claim that is still on its way is missing, but not lost.
+            queues.entry(hold.queue.clone()).or_default().push((hold.granted.load(Ordering::SeqCst), hold));
+        }
+        let renew = queues.iter().map(|(queue, holds)| async move {
+            let tokens = holds.iter().map(|(_, hold)| hold.token).collect();
+            let missing = store.renew(queue, tokens, micros(self.engine.settings.lease)).await?;
+            holds
+                .iter()
+                .filter(|(granted, hold)| *granted && missing.contains(&hold.token))
+                .for_each(|(_, hold)| hold.cut.cancel());
+            Ok(())
+        });
+        try_join_all(renew).await.map(drop)
+    }
+
+    async fn keep_recovering(&self, store: &dyn Store) {
+        loop {
+            let began = Instant::now();
+            let recovered =
+                try_join_all(self.stations.iter().map(|station| self.recover(store, &station.queue))).await;
+            // After an outage, others may need a while to find the store again.
+            let had_outage = recovered.is_err() || began.elapsed() > self.engine.settings.lease;
+            sleep(if had_outage { self.engine.settings.lease } else { self.tick() }).await;
+        }
+    }
+
+    async fn recover(&self, store: &dyn Store, queue: &str) -> Result<()> {
+        loop {
+            // If this is cut short, the new lease expires in its turn.
+            let lease = self.engine.new_lease();
+            let (token, abandoned) = (lease.token, store.recover(queue, lease).await?);
+            let Some(first) = abandoned.first() else { return Ok(()) };
+            let now = store.mark(queue, "").await?.0;
+            let settle = abandoned.iter().map(|message| Settlement {
+                lease: token,
+                seq: message.seq,
+                verdict: Verdict::Return { progress: Some(after_crash(message, now).encode()) },
+            });
+            store.exchange(queue, Arc::new(Exchange { settle: settle.collect(), claim: None })).await?;
+            tracing::warn!(
+                queue,
+                messages = abandoned.len(),
+                worker = first.worker,
+                "took back the messages of a worker that died or lost its lease"
+            );
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! What a worker logs. It holds no payload, and a flood of one cause is summarised.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tracing::{Level, debug, enabled, error, info, warn};
+
+use super::attempt::{Event, Failed};
+use crate::retry::Decision;
+use crate::stats::BreakerState;
+use crate::text::{mask, without_payload};
+use crate::{Context, Error};
+
+/// In each window, so many lines of one cause are written, for so many causes.
+const WINDOW: Duration = Duration::from_secs(5);
+const LINES: u64 = 10;
+const CAUSES: usize = 50;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum What {
+    Recovered,
+    Discarded,
+    Retry,
+    Dead,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct Topic {
+    what: What,
+    queue: String,
+    /// The type, error kind and masked error. `None` gathers the causes past [`CAUSES`].
+    cause: Option<[String; 3]>,
+}
+
+#[derive(Default)]
+pub(super) struct Log {
+    /// When the window began, and how often each topic has come up in it.
+    window: Mutex<(Option<Instant>, HashMap<Topic, u64>)>,
+    store_down: AtomicBool,
+}
+
+impl Log {
+    pub(super) fn done(&self, ctx: &Context, after_failure: bool) {
+        let (queue, r#type, id, attempt) =
+            (&ctx.message().queue, &ctx.message().type_name, ctx.id(), ctx.attempt());
+        if after_failure && enabled!(Level::INFO) && self.admits(What::Recovered, ctx, "", "") {
+            info!(queue, r#type, %id, attempt, "done after a failure");
+        } else {
+            debug!(queue, r#type, %id, attempt, "done");
+        }
+    }
+
+    pub(super) fn recorded(&self, event: &Event) {
+        let Event::Failed(failed) = event else { return };
+        let Failed { ctx, attempts, decision, error_kind, error } = &**failed;
+        let (queue, r#type, id) = (&ctx.message().queue, &ctx.message().type_name, ctx.id());
+        let handler = Some(ctx.handler()).filter(|handler| handler != r#type);
+        let (what, is_wanted) = match decision {
+            Decision::Snooze(delay) => return debug!(queue, r#type, handler, %id, ?delay, "snoozed"),
+            Decision::Discard => (What::Discarded, enabled!(Level::INFO)),
+            Decision::Retry(_) => (What::Retry, enabled!(Level::WARN)),
+            Decision::Dead(_) => (What::Dead, enabled!(Level::ERROR)),
+        };
+        let masked =
+            is_wanted.then(|| mask(error)).filter(|masked| self.admits(what, ctx, error_kind, masked));
+        let Some(error) = masked.map(|masked| without_payload(&masked, &ctx.message().payload)) else {
+            return;
+        };
+        match decision {
+            Decision::Retry(delay) => {
+                let delay = Duration::from_millis(delay.as_millis() as u64);
+                warn!(queue, r#type, handler, %id, attempt = attempts, ?delay, error_kind, error, "will retry");
+            }
+            Decision::Dead(reason) => {
+                error!(queue, r#type, handler, %id, attempts, %reason, error_kind, error, "dead-lettered")
+            }
+            _ => info!(queue, r#type, handler, %id, error_kind, error, "discarded"),
+        }
+    }
+
+    fn admits(&self, what: What, ctx: &Context, error_kind: &str, masked: &str) -> bool {
+        let cause = Some([&ctx.message().type_name, error_kind, masked].map(String::from));
+        let mut topic = Topic { what, queue: ctx.message().queue.clone(), cause };
+        let (began, topics) = &mut *self.window.lock();
+        began.get_or_insert_with(Instant::now);
+        if topics.len() >= CAUSES && !topics.contains_key(&topic) {
+            topic.cause = None;
+        }
+        let count = topics.entry(topic).or_default();
+        *count += 1;
+        *count <= LINES
+    }
+
+    /// Says how many lines were left out, if the window is over or this is the end.
+    pub(super) fn summarise(&self, is_end: bool) {
+        let mut window = self.window.lock();
+        if !is_end && window.0.is_none_or(|began| began.elapsed() < WINDOW) {
+            return;
+        }
+        let (_, topics) = std::mem::take(&mut *window);
+        drop(window);
+        for (Topic { what, queue, cause }, count) in topics.into_iter().filter(|(_, count)| *count > LINES) {
+            let (r#type, error_kind) = cause.map(|[type_name, kind, _]| (type_name, kind)).unzip();
+            let more = count - LINES;
+            match what {
+                What::Recovered => info!(queue, r#type, "{more} more done after a failure"),
+                What::Discarded => info!(queue, r#type, error_kind, "{more} more discarded"),
+                What::Retry => warn!(queue, r#type, error_kind, "{more} more will retry"),
+                What::Dead => error!(queue, r#type, error_kind, "{more} more dead-lettered"),
+            }
+        }
+    }
+
+    pub(super) fn refused(&self, queue: &str, messages: usize) {
+        if messages > 0 {
+            warn!(
+                queue,
+                messages, "results came too late: the lease was lost, and another worker has the messages"
+            );
+        }
+    }
+
+    pub(super) fn store_failed(&self, error: &Error) {
+        if !self.store_down.swap(true, Ordering::Relaxed) {
+            error!(%error, "the store is failing; keeping results and trying again");
+        }
+    }
+
+    pub(super) fn store_answered(&self) {
+        if self.store_down.swap(false, Ordering::Relaxed) {
+            info!("the store answers again");
+        }
+    }
+}
+
+pub(super) fn breaker(queue: &str, state: BreakerState) {
+    match state {
+        BreakerState::Open => warn!(queue, "breaker open: only probes run until one succeeds"),
+        _ => info!(queue, "breaker closed: a probe succeeded"),
+    }
+}

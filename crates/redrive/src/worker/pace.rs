@@ -1,0 +1,74 @@
+//! How many messages to claim beyond the free slots.
+//!
+//! Fast handlers need large batches to be worth a commit. Slow ones must not hoard what another
+//! worker could start. So a worker claims ahead what it has lately finished within [`HORIZON`].
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::store::BATCH_COUNT;
+
+/// A quarter of the time after which a message that has not started goes back.
+const HORIZON: f64 = 0.025;
+/// One batch to work on while the store prepares the next.
+const MOST: f64 = 2.0 * BATCH_COUNT as f64;
+
+pub(super) struct Pace {
+    /// Seconds that an attempt takes, as a moving average.
+    mean: f64,
+    /// Attempts finished, each fading over [`HORIZON`], as of `at`; and those finished since.
+    recent: f64,
+    at: Instant,
+    fresh: f64,
+}
+
+impl Pace {
+    pub(super) fn new() -> Self {
+        Self { mean: 0.0, recent: 0.0, at: Instant::now(), fresh: 0.0 }
+    }
+
+    pub(super) fn finished(&mut self, took: Duration) {
+        let weight = if self.mean == 0.0 { 1.0 } else { 1.0 / 16.0 };
+        self.mean += (took.as_secs_f64() - self.mean) * weight;
+        self.fresh += 1.0;
+    }
+
+    /// Messages have had to go back, so the handlers are slower than they were.
+    pub(super) fn overreached(&mut self) {
+        (self.recent, self.fresh) = (0.0, 0.0);
+    }
+
+    pub(super) fn ahead(&mut self, concurrency: usize, now: Instant) -> usize {
+        self.recent = self.recent * (-(now - self.at).as_secs_f64() / HORIZON).exp() + self.fresh;
+        (self.at, self.fresh) = (now, 0.0);
+        match self.mean > HORIZON {
+            true => 0,
+            false => self.recent.min(concurrency as f64 * HORIZON / self.mean).min(MOST) as usize,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn ahead_after(count: usize, each: Duration, idle: Duration) -> usize {
+        let mut pace = Pace::new();
+        let start = pace.at;
+        (0..count).for_each(|_| pace.finished(each));
+        pace.ahead(16, start);
+        pace.ahead(16, start + idle)
+    }
+
+    #[test]
+    fn grows_only_while_handlers_are_fast_and_busy() {
+        let (micro, milli) = (Duration::from_micros(1), Duration::from_millis(1));
+        assert_eq!(ahead_after(0, micro, Duration::ZERO), 0);
+        assert_eq!(ahead_after(100, micro, Duration::ZERO), 100);
+        assert_eq!(ahead_after(100_000, micro, Duration::ZERO), 2000);
+        assert_eq!(ahead_after(1000, milli * 10, Duration::ZERO), 40);
+        assert_eq!(ahead_after(1000, milli * 500, Duration::ZERO), 0);
+        assert_eq!(ahead_after(1000, micro, milli * 500), 0);
+    }
+}

@@ -1,0 +1,103 @@
+//! Which of a queue's handlers a message goes to.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Worker;
+use crate::error::{Result, require};
+use crate::handler::Run;
+use crate::limits::{self, check_name};
+use crate::stats::ServedBy;
+use crate::{Handler, Message, Retry};
+
+/// A handler with the worker's defaults and middleware applied.
+pub(super) struct Bound {
+    pub(super) name: Option<Arc<str>>,
+    pub(super) run: Arc<dyn Run>,
+    pub(super) retry: Retry,
+    pub(super) timeout: Duration,
+    pub(super) max_replays: u32,
+}
+
+impl Bound {
+    fn new(handler: &Handler, worker: &Worker) -> Result<Self> {
+        let retry = handler.retry.as_ref().unwrap_or(&worker.settings.retry).clone();
+        retry.check()?;
+        let timeout = handler.timeout.unwrap_or(worker.settings.timeout).min(limits::DELAY);
+        require!(!timeout.is_zero(), "the timeout must be above zero");
+        handler.name.as_deref().map_or(Ok(()), |name| check_name("handler's name", name))?;
+        handler.types.iter().try_for_each(|name| check_name("type", name))?;
+        let run =
+            worker.middleware.iter().rfold(handler.run.clone()?, |inner, middleware| middleware.wrap(inner));
+        Ok(Self {
+            name: handler.name.as_deref().map(Into::into),
+            run,
+            retry,
+            timeout,
+            max_replays: handler.max_replays,
+        })
+    }
+
+    pub(super) fn name_for<'a>(&'a self, type_name: &'a str) -> &'a str {
+        self.name.as_deref().unwrap_or(type_name)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Routes {
+    by_type: BTreeMap<String, Vec<Arc<Bound>>>,
+    other_types: Vec<Arc<Bound>>,
+    pub(super) described: Vec<ServedBy>,
+}
+
+impl Routes {
+    pub(super) fn new(queue: &str, worker: &Worker) -> Result<Self> {
+        let handlers: Vec<_> = worker.handlers.iter().filter(|handler| handler.queue == queue).collect();
+        require!(
+            !handlers.is_empty(),
+            "the queue {queue:?} has settings but no handler; add one, or correct the name"
+        );
+        let mut routes = Self::default();
+        routes.by_type.extend(
+            handlers.iter().flat_map(|handler| &handler.types).map(|name| (name.clone(), Vec::new())),
+        );
+        for handler in handlers {
+            let (bound, types) =
+                (Arc::new(Bound::new(handler, worker)?), BTreeSet::from_iter(&handler.types));
+            let taken =
+                routes.by_type.iter_mut().filter(|(name, _)| types.is_empty() || types.contains(name));
+            taken.for_each(|(_, handlers)| handlers.push(bound.clone()));
+            routes.other_types.extend(types.is_empty().then_some(bound));
+            routes
+                .described
+                .push(ServedBy { name: handler.name.clone(), types: types.into_iter().cloned().collect() });
+        }
+        routes.described.sort();
+        for (type_name, handlers) in routes
+            .by_type
+            .iter()
+            .map(|(name, handlers)| (name.as_str(), handlers))
+            .chain([("*", &routes.other_types)])
+        {
+            let names: BTreeSet<_> = handlers.iter().map(|handler| handler.name_for(type_name)).collect();
+            require!(
+                names.len() == handlers.len(),
+                "two handlers of the type {type_name:?} on the queue {queue:?} have one name; give each its own"
+            );
+        }
+        Ok(routes)
+    }
+
+    /// The handlers that take the message. If there are several, it is to be split.
+    pub(super) fn of(&self, message: &Message) -> &[Arc<Bound>] {
+        let handlers = self.by_type.get(&message.type_name).unwrap_or(&self.other_types);
+        match &message.split_for {
+            None => handlers,
+            Some(name) => handlers
+                .iter()
+                .find(|handler| handler.name_for(&message.type_name) == name)
+                .map_or(&[], std::slice::from_ref),
+        }
+    }
+}

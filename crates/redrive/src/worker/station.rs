@@ -1,0 +1,222 @@
+//! One queue in one worker: the messages it has claimed, its runners, and the results to record.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use super::attempt::{Ended, Job, Report};
+use super::breaker::{Circuit, Sign};
+use super::engine::Engine;
+use super::pace::Pace;
+use super::routes::Routes;
+use super::{Queue, Worker, log};
+use crate::Rate;
+use crate::error::{Result, require};
+use crate::limits::check_name;
+use crate::stats::ServedQueue;
+use crate::store::{BATCH_BYTES, BATCH_COUNT, next_batch};
+
+/// How long a message that was claimed ahead may wait for a slot before it goes back.
+const PATIENCE: Duration = Duration::from_millis(100);
+
+pub(super) struct Station {
+    pub(super) engine: Arc<Engine>,
+    pub(super) queue: Arc<str>,
+    pub(super) rate: Option<Rate>,
+    pub(super) routes: Routes,
+    /// Tells the exchange loop that there is a result.
+    pub(super) reported: Notify,
+    concurrency: usize,
+    state: Mutex<State>,
+}
+
+struct State {
+    /// Claimed and not started, each with the time at which it goes back.
+    buffer: VecDeque<(Job, Instant)>,
+    buffer_bytes: usize,
+    /// Runner tasks, and how many of them have a message.
+    runners: usize,
+    busy: usize,
+    reports: VecDeque<Report>,
+    pace: Pace,
+    circuit: Option<Circuit>,
+}
+
+/// What the exchange loop is to do next.
+pub(super) struct Plan {
+    pub(super) reports: Vec<Report>,
+    /// How many messages there is room for.
+    pub(super) room: usize,
+    /// Set if the claim is for a breaker's probe: how many ready messages to pass over.
+    pub(super) probe: Option<u32>,
+    /// When to plan again if nothing else happens.
+    pub(super) wake: Option<Instant>,
+    /// Nothing is claimed, running or unrecorded.
+    pub(super) idle: bool,
+}
+
+impl Station {
+    pub(super) fn new(engine: &Arc<Engine>, worker: &Worker, queue: &Queue) -> Result<Self> {
+        check_name("queue", &queue.name)?;
+        let concurrency = queue.concurrency.unwrap_or(worker.settings.concurrency);
+        require!(
+            (1..=100_000).contains(&concurrency),
+            "the concurrency must be from 1 to 100,000; pause a queue to stop it"
+        );
+        queue.rate.map_or(Ok(()), Rate::check)?;
+        let circuit = queue.breaker.map(|breaker| Circuit::new(breaker, concurrency)).transpose()?;
+        let state = State {
+            buffer: VecDeque::new(),
+            buffer_bytes: 0,
+            runners: 0,
+            busy: 0,
+            reports: VecDeque::new(),
+            pace: Pace::new(),
+            circuit,
+        };
+        let routes = Routes::new(&queue.name, worker)?;
+        Ok(Self {
+            engine: engine.clone(),
+            queue: queue.name.as_str().into(),
+            rate: queue.rate,
+            routes,
+            reported: Notify::new(),
+            concurrency,
+            state: Mutex::new(state),
+        })
+    }
+
+    pub(super) fn describe(&self) -> ServedQueue {
+        let state = self.state.lock();
+        let (breaker, handlers) = (state.circuit.as_ref().map(Circuit::state), self.routes.described.clone());
+        ServedQueue {
+            name: self.queue.to_string(),
+            concurrency: self.concurrency,
+            running: state.busy,
+            breaker,
+            handlers,
+        }
+    }
+
+    fn slots(&self, state: &State) -> usize {
+        state.circuit.as_ref().map_or(self.concurrency, Circuit::allowed)
+    }
+
+    /// Unless `claiming`, everything that has not started goes back.
+    pub(super) fn plan(self: &Arc<Self>, claiming: bool) -> Plan {
+        let (state, now) = (&mut *self.state.lock(), Instant::now());
+        let slots = self.slots(state);
+        while let Some((job, until)) = state.buffer.front()
+            && (!claiming || *until <= now || slots == 0 && !job.is_probe)
+        {
+            state.hand_back_first(now);
+        }
+        self.staff(state);
+
+        let reports = next_batch(&mut std::iter::from_fn(|| state.reports.pop_front()), |report| {
+            report.settlement.verdict.size()
+        });
+        // Under a rate, a message that waited here would start in a burst with others.
+        let may_run_ahead =
+            slots == self.concurrency && self.rate.is_none() && state.buffer_bytes < BATCH_BYTES;
+        let ahead = if may_run_ahead { state.pace.ahead(slots, now) } else { 0 };
+        let held = state.busy + state.buffer.len();
+        let probe_at = state
+            .circuit
+            .as_ref()
+            .and_then(Circuit::probe_at)
+            .filter(|_| claiming && held < self.concurrency);
+        let probe =
+            state.circuit.as_ref().filter(|_| probe_at.is_some_and(|at| at <= now)).map(Circuit::probe_skip);
+        let room = match probe {
+            _ if !claiming => 0,
+            Some(_) => 1,
+            None => (slots + ahead)
+                .min(self.engine.attempts_left().saturating_add(state.busy))
+                .saturating_sub(held)
+                .min(BATCH_COUNT),
+        };
+        let wake = state.buffer.front().map(|(_, until)| *until).or(probe_at.filter(|at| *at > now));
+        Plan { idle: held == 0 && reports.is_empty(), reports, room, probe, wake }
+    }
+
+    pub(super) fn receive(self: &Arc<Self>, jobs: impl Iterator<Item = Job>) {
+        let state = &mut *self.state.lock();
+        let slots = self.slots(state);
+        for job in jobs {
+            // One that has a slot is only kept from starting by a busy or frozen process. It can wait
+            // for as long as its lease is sure to hold.
+            let has_slot = job.is_probe || state.busy + state.buffer.len() < slots;
+            let until = job.claimed + if has_slot { self.engine.settings.lease / 2 } else { PATIENCE };
+            state.circuit.iter_mut().filter(|_| job.is_probe).for_each(Circuit::probe_claimed);
+            state.buffer_bytes += job.stored.size();
+            state.buffer.push_back((job, until));
+        }
+        self.staff(state);
+    }
+
+    /// Starts a runner for each claimed message that has a slot and no runner on its way.
+    fn staff(self: &Arc<Self>, state: &mut State) {
+        let has_probe = state.buffer.front().is_some_and(|(job, _)| job.is_probe);
+        let most = if has_probe { state.busy + 1 } else { self.slots(state) };
+        while state.runners < most.min(state.busy + state.buffer.len()) {
+            state.runners += 1;
+            tokio::spawn(self.clone().runner());
+        }
+    }
+
+    async fn runner(self: Arc<Self>) {
+        let mut ended = None;
+        while let Some(job) = self.swap(ended.take()) {
+            ended = Some(self.take_up(job).await);
+            // Handlers that never wait must not starve the exchange loop.
+            tokio::task::coop::consume_budget().await;
+        }
+    }
+
+    /// Takes a runner's result, and gives it the next message or ends it.
+    fn swap(&self, ended: Option<Ended>) -> Option<Job> {
+        let (now, stopping) = (Instant::now(), self.engine.stopping.is_cancelled());
+        let mut guard = self.state.lock();
+        let state = &mut *guard;
+        let (mut has_news, mut change) = (ended.is_some(), None);
+        if let Some(Ended { report, sign, is_probe, began }) = ended {
+            state.busy -= 1;
+            state.reports.extend(report);
+            state.pace.finished(now - began);
+            change = state.circuit.as_mut().and_then(|circuit| circuit.note(sign, is_probe, now));
+        }
+        while state.buffer.front().is_some_and(|(_, until)| *until <= now || stopping) {
+            state.hand_back_first(now);
+            has_news = true;
+        }
+        let has_slot = state.busy < self.slots(state);
+        let next = state.buffer.pop_front_if(|(job, _)| has_slot || job.is_probe).map(|(job, _)| job);
+        match &next {
+            Some(job) => {
+                (state.busy, state.buffer_bytes) = (state.busy + 1, state.buffer_bytes - job.stored.size())
+            }
+            None => state.runners -= 1,
+        }
+        drop(guard);
+        if has_news {
+            self.reported.notify_one();
+        }
+        change.inspect(|change| log::breaker(&self.queue, *change));
+        next
+    }
+}
+
+impl State {
+    fn hand_back_first(&mut self, now: Instant) {
+        let Some((job, _)) = self.buffer.pop_front() else { return };
+        self.buffer_bytes -= job.stored.size();
+        self.pace.overreached();
+        self.circuit.as_mut().map(|circuit| circuit.note(Sign::Nothing, job.is_probe, now));
+        self.reports.push_back(job.hand_back());
+    }
+}
