@@ -1,0 +1,262 @@
+//! Bounds, repeats, and the operations that the model leaves out.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+
+use super::*;
+use crate::Rate;
+
+redrive_testbed::on_every_store!(async:
+    a_missing_store_is_not_created_unasked,
+    many_create_one_store_at_once,
+    a_repeated_claim_gets_the_same_messages,
+    a_copy_whose_id_is_taken_is_left_out,
+    batches_are_bounded_in_bytes,
+    priority_holds_when_many_fall_due_at_once,
+    a_rate_bursts_for_a_second_and_then_spreads,
+    conditions_admit_once,
+    many_leases_expire_together,
+    groups_are_bounded,
+    workers_are_listed_while_they_live,
+    another_connection_wakes_a_watcher,
+    rival_connections_claim_each_message_once,
+);
+
+async fn a_missing_store_is_not_created_unasked(on: &TestStore) {
+    for _ in 0..2 {
+        assert!(matches!(open(on.url(), Options::default()).await, Err(Error::NoStore(_))));
+    }
+    Rig::new(on).await;
+    assert!(open(on.url(), Options::default()).await.is_ok());
+}
+
+async fn many_create_one_store_at_once(on: &TestStore) {
+    let rigs = join_all((0..8).map(|_| Rig::new(on))).await;
+    join_all(rigs.iter().map(|rig| rig.send("q", [entry("x")]))).await;
+    assert_eq!(rigs[0].counts("q").await.ready, 8);
+}
+
+async fn a_repeated_claim_gets_the_same_messages(on: &TestStore) {
+    let rig = Rig::new(on).await;
+    rig.send("q", ["a", "b", "c"].map(entry)).await;
+    let claim = claim(2);
+    for _ in 0..2 {
+        let bodies: Vec<_> =
+            rig.claim("q", &claim).await.claimed.into_iter().map(|stored| stored.body).collect();
+        assert_eq!(bodies, ["a", "b"]);
+    }
+    assert_eq!(rig.counts("q").await.ready, 1);
+}
+
+async fn a_copy_whose_id_is_taken_is_left_out(on: &TestStore) {
+    let rig = Rig::new(on).await;
+    let sent = rig
+        .send("q", ["whole", "taken"].map(|body| Entry { order_key: Some("k".into()), ..entry(body) }))
+        .await;
+    let first = claim(5);
+    let seq = rig.claim("q", &first).await.claimed[0].seq;
+    let verdict = Verdict::Split(vec![(sent[1].id, "again".into()), (Id::new(), "copy".into())]);
+    rig.settle("q", vec![Settlement { lease: first.lease.token, seq, verdict }]).await;
+    assert_eq!(rig.claim("q", &claim(5)).await.claimed[0].body, "copy");
+    assert_eq!(
+        rig.shelf("q", Shelf::Blocked, 5).await.into_iter().map(|stored| stored.body).collect::<Vec<_>>(),
+        ["taken"]
+    );
+}
+
+async fn batches_are_bounded_in_bytes(on: &TestStore) {
+    let rig = Rig::new(on).await;
+    let large = || entry(vec![7; BATCH_BYTES / 2 + 1]);
+    rig.send(
+        "q",
+        (0..5).map(|_| large()).chain((0..5).map(|_| Entry { dead: Some((death(1, 1), 0)), ..large() })),
+    )
+    .await;
+    assert_eq!(rig.browse("q", Shelf::Ready, None, 100).await.unwrap().messages.len(), 2);
+    assert_eq!(rig.claim("q", &claim(100)).await.claimed.len(), 2);
+    assert_eq!(rig.counts("q").await.ready, 3);
+    assert_eq!(
+        rig.load("q", rig.all_spots("q", death(1, 1).group, window(100)).await).await.unwrap().len(),
+        2
+    );
+}
+
+async fn priority_holds_when_many_fall_due_at_once(on: &TestStore) {
+    let rig = Rig::new(on).await;
+    rig.send("q", (0..10_000).map(|_| Entry { due: Due::After(1), ..entry("low") })).await;
+    rig.send("q", [Entry { due: Due::After(2), priority: 1, ..entry("high") }]).await;
+    rig.pass(2);
+    assert_eq!(rig.counts("q").await.ready, 10_001);
+    for _ in 0..100 {
+        let reply = rig.claim("q", &claim(1)).await;
+        if let Some(first) = reply.claimed.first() {
+            return assert_eq!(first.body, "high");
+        }
+        assert_eq!(reply.next, Some(reply.now));
+    }
+    panic!("nothing was claimed");
+}
+
+async fn a_rate_bursts_for_a_second_and_then_spreads(on: &TestStore) {
+    let rig = Rig::new(on).await;
+    rig.send("q", (0..100).map(|_| entry("x"))).await;
+    let take = async |rate, count| {
+        let reply = rig.claim("q", &Claim { rate: Some(rate), ..claim(count) }).await;
+        (reply.claimed.len(), reply.next.unwrap() - reply.now)
+    };
+    let ten = Rate::per_second(10);
+    assert_eq!(take(ten, 4).await, (4, 0));
+    assert_eq!(take(ten, 50).await, (6, SECOND / 10));
+    rig.pass(SECOND / 10 - 1);
+    assert_eq!(take(ten, 50).await, (0, 1));
+    rig.pass(1);
+    assert_eq!(take(ten, 50).await, (1, SECOND / 10));
+    rig.pass(3600 * SECOND);
+    assert_eq!(take(Rate::per_second(3), 50).await.0, 3, "idle time saves up one second and no more");
+    rig.pass(3600 * SECOND);
+    assert_eq!(take(Rate::new(1, Duration::from_secs(60)), 50).await, (1, 60 * SECOND));
+}
+
+async fn conditions_admit_once(on: &TestStore) {
+    let rig = Rig::new(on).await;
+    let admitted =
+        async |condition| rig.admit("q", vec![entry("x")], Some(condition)).await.unwrap().is_some();
+    let mark = |old: Option<&str>, new: &str| Condition::Mark {
+        name: "m".into(),
+        old: old.map(Into::into),
+        new: new.into(),
+    };
+    assert_eq!(rig.mark("q", "m").await.unwrap(), (rig.clock.now(), None));
+    assert!(!admitted(mark(Some(""), "1")).await);
+    assert!(
+        admitted(mark(None, "")).await
+            && !admitted(mark(None, "2")).await
+            && admitted(mark(Some(""), "\x002")).await
+    );
+    assert_eq!(rig.mark("q", "m").await.unwrap().1.unwrap(), b"\x002");
+    assert_eq!(rig.mark("other", "m").await.unwrap().1, None);
+
+    rig.send("q", [Entry { dead: Some((death(1, 1), 0)), ..entry("x") }]).await;
+    let spot = rig.all_spots("q", death(1, 1).group, window(9)).await[0];
+    assert!(admitted(Condition::Replaces(spot)).await && !admitted(Condition::Replaces(spot)).await);
+    let counts = rig.counts("q").await;
+    assert_eq!((counts.ready, counts.dead), (3, 0));
+}
+
+async fn many_leases_expire_together(on: &TestStore) {
+    let rig = Rig::new(on).await;
+    rig.send("q", (0..20_000).map(|_| entry("x"))).await;
+    for _ in 0..20 {
+        join_all((0..1000).map(|_| async { rig.claim("q", &claim(1)).await })).await;
+    }
+    rig.pass(LIFE);
+    let mut recovered = BTreeSet::new();
+    for round in 0.. {
+        let lease = lease();
+        let abandoned = rig.recover("q", lease.clone()).await.unwrap();
+        assert!(abandoned.len() <= BATCH_COUNT && (round > 0 || abandoned.is_empty()) && round < 100);
+        recovered.extend(abandoned.iter().map(|message| message.seq));
+        rig.settle(
+            "q",
+            abandoned
+                .iter()
+                .map(|message| Settlement {
+                    lease: lease.token,
+                    seq: message.seq,
+                    verdict: Verdict::Return { progress: None },
+                })
+                .collect(),
+        )
+        .await;
+        if recovered.len() == 20_000 {
+            break;
+        }
+        rig.pass(LIFE / 3);
+    }
+    assert_eq!(rig.counts("q").await.ready, 20_000);
+}
+
+async fn groups_are_bounded(on: &TestStore) {
+    let rig = Rig::new(on).await;
+    let letter = |family, cause| Entry { dead: Some((death(family, cause), 0)), ..entry("x") };
+    let count_of = async |family, cause| {
+        let groups = rig.groups("q", Period::ALL).await.unwrap().groups;
+        (
+            groups.len() as i64,
+            groups.iter().find(|group| group.id == GroupId { family, cause }).map(|group| group.count),
+        )
+    };
+    rig.send("q", (1..=FAMILY_GROUPS + 7).map(|cause| letter(1, cause))).await;
+    assert_eq!(count_of(1, 0).await, (FAMILY_GROUPS + 1, Some(7)));
+    rig.send(
+        "q",
+        (2..2 + 2 * QUEUE_GROUPS).map(|family| letter(family, 1)).chain([letter(1, 1), letter(1, 999)]),
+    )
+    .await;
+    assert_eq!(count_of(0, 0).await, (2 * QUEUE_GROUPS + 1, Some(FAMILY_GROUPS as u64 + 1)));
+    assert_eq!((count_of(1, 1).await.1, count_of(1, 0).await.1), (Some(2), Some(8)));
+}
+
+async fn workers_are_listed_while_they_live(on: &TestStore) {
+    let rig = Rig::new(on).await;
+    let announce = async |worker, life| rig.announce(worker, b"\xffinfo".into(), life).await.unwrap();
+    assert!(!announce(i64::MIN, LIFE).await && !announce(2, SECOND).await && !announce(3, LIFE).await);
+    rig.stop(vec![i64::MIN, 9]).await.unwrap();
+    assert!(announce(i64::MIN, LIFE).await && !announce(3, 0).await);
+    rig.pass(SECOND);
+    assert_eq!(rig.workers().await.unwrap(), [(i64::MIN, b"\xffinfo".into())]);
+}
+
+async fn another_connection_wakes_a_watcher(on: &TestStore) {
+    let (watcher, sender) = (Rig::new(on).await, Rig::new(on).await);
+    let mut bell = watcher.watch("q");
+    // A store may need a moment to start listening, so a wake-up is promised only from then on.
+    let ringing = async {
+        for _ in 0..3 {
+            bell.changed().await.unwrap();
+        }
+    };
+    let sending = async {
+        for _ in 0..600 {
+            sender.send("q", [entry("x")]).await;
+            watcher.claim("q", &claim(9)).await;
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    };
+    tokio::select! { () = ringing => {}, () = sending => panic!("the watcher was not woken") }
+}
+
+async fn rival_connections_claim_each_message_once(on: &TestStore) {
+    let rigs = join_all((0..4).map(|_| Rig::new(on))).await;
+    let work = async |rig: &Rig, sender: u8| {
+        let (mut taken, mut settle) = (Vec::new(), Vec::new());
+        for round in 0.. {
+            if round < 50 {
+                rig.send(
+                    "q",
+                    (0..5).map(|key| Entry { order_key: Some(key.to_string()), ..entry([sender]) }),
+                )
+                .await;
+            }
+            let claim = claim(3);
+            let (lease, exchange) =
+                (claim.lease.token, Exchange { settle: std::mem::take(&mut settle), claim: Some(claim) });
+            let reply = rig.exchange("q", Arc::new(exchange)).await.unwrap();
+            assert!(reply.refused.is_empty());
+            if reply.empty && round >= 50 {
+                break;
+            }
+            settle.extend(reply.claimed.iter().map(|stored| Settlement {
+                lease,
+                seq: stored.seq,
+                verdict: Verdict::Done,
+            }));
+            taken.extend(reply.claimed.iter().map(|stored| stored.id));
+        }
+        taken
+    };
+    let taken = join_all(rigs.iter().zip(0..).map(|(rig, sender)| work(rig, sender))).await.concat();
+    assert_eq!((taken.len(), BTreeSet::from_iter(&taken).len()), (1000, 1000));
+}
