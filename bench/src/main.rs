@@ -1,1 +1,116 @@
-fn main(){}
+//! Runs each workload on each system in a process of its own, on a new store, and prints the table.
+
+mod ours;
+mod report;
+mod river;
+mod workload;
+
+use std::process::{Command, Stdio};
+
+use anyhow::{Result, ensure};
+use clap::{Parser, ValueEnum};
+use redrive_testbed::TestStore;
+use serde::Serialize;
+
+use crate::report::Row;
+use crate::workload::{Figures, Workload};
+
+#[derive(Parser)]
+#[command(name = "bench/run")]
+struct Args {
+    /// The stores to run on [default: all]
+    stores: Vec<Store>,
+    /// Print a JSON line for each store, workload and system
+    #[arg(long)]
+    json: bool,
+    /// Only these workloads
+    #[arg(long, value_delimiter = ',')]
+    only: Vec<Workload>,
+    /// Only these systems
+    #[arg(long, value_delimiter = ',')]
+    systems: Vec<System>,
+    /// Take turns so many times, and report the median
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..))]
+    runs: u8,
+    /// Be the process of one run, on this store
+    #[arg(long, hide = true)]
+    url: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+enum Store {
+    Sqlite,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+enum System {
+    Redrive,
+    River,
+}
+
+impl System {
+    fn runs(self, _store: Store, workload: Workload) -> bool {
+        match self {
+            Self::Redrive => true,
+            Self::River => workload.is_for_peers(),
+        }
+    }
+}
+
+fn name(value: &impl ValueEnum) -> String {
+    value.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
+}
+
+fn or_all<T: ValueEnum>(chosen: &[T]) -> &[T] {
+    if chosen.is_empty() { T::value_variants() } else { chosen }
+}
+
+fn main() -> Result<()> {
+    let args = Args::parse();
+    if let (Some(url), [system], [workload]) = (&args.url, &args.systems[..], &args.only[..]) {
+        let runtime = tokio::runtime::Runtime::new()?;
+        let figures = match system {
+            System::Redrive => runtime.block_on(ours::run(url, *workload))?,
+            System::River => runtime.block_on(river::run(url, *workload))?,
+        };
+        println!("{}", serde_json::to_string(&figures)?);
+        return Ok(());
+    }
+
+    let mut rows = Vec::new();
+    for &store in or_all(&args.stores) {
+        for &workload in or_all(&args.only) {
+            let systems = or_all(&args.systems).iter().filter(|system| system.runs(store, workload));
+            let mut results: Vec<_> = systems.map(|system| (*system, Vec::new())).collect();
+            for _ in 0..args.runs {
+                for (system, runs) in &mut results {
+                    eprintln!("{} {} {}", name(&store), name(&workload), name(system));
+                    runs.push(run_once(store, *system, workload)?);
+                }
+            }
+            for row in results.into_iter().map(|(system, runs)| Row::new(store, workload, system, &runs)) {
+                if args.json {
+                    println!("{}", serde_json::to_string(&row)?);
+                }
+                rows.push(row);
+            }
+        }
+    }
+    if !args.json {
+        println!("{}", report::table(&rows));
+    }
+    Ok(())
+}
+
+fn run_once(store: Store, system: System, workload: Workload) -> Result<Figures> {
+    let store = match store {
+        Store::Sqlite => TestStore::sqlite(),
+    };
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args(["--url", store.url(), "--systems", &name(&system), "--only", &name(&workload)]);
+    let output = command.stderr(Stdio::inherit()).output()?;
+    ensure!(output.status.success(), "the run failed");
+    Ok(serde_json::from_slice(&output.stdout)?)
+}

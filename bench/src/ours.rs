@@ -1,0 +1,128 @@
+//! Redrive, with its defaults and only the concurrency set.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, Result, ensure};
+use redrive::dead::Replay;
+use redrive::{Client, Context, Failure, Filter, NewMessage, Retry, Summary, Worker};
+
+use crate::workload::{self, BATCH, CONCURRENCY, Figures, Job, MESSAGES, RETRY_DELAY, Workload};
+
+const MILLION: usize = 1_000_000;
+const HOUR: Duration = Duration::from_secs(3600);
+
+impl redrive::Payload for Job {
+    const TYPE: &str = "job";
+}
+
+pub async fn run(url: &str, workload: Workload) -> Result<Figures> {
+    let client = &redrive::connect(url).await?;
+    let worker = || client.worker().concurrency(CONCURRENCY);
+    let succeeding = || worker().handle(|_: Job| async { Ok(()) });
+    let plain = |message, _| message;
+    let keyed = |message: NewMessage, number: usize| message.key(format!("order-{number}")).order_key(format!("customer-{}", number % 1000));
+    let start = Instant::now();
+    match workload {
+        Workload::Send => fill(client, MESSAGES, plain).await,
+        Workload::SendOne => {
+            let sender = client.clone();
+            let figures = workload::send_one(move |job| {
+                let sender = sender.clone();
+                async move { Ok(sender.send(job).await.map(drop)?) }
+            });
+            let figures = figures.await?;
+            expect_ready(client, MESSAGES).await.map(|()| figures)
+        }
+        Workload::Drain => drain(client, succeeding(), MESSAGES).await,
+        Workload::DrainDefault => drain(client, succeeding().concurrency(16), MESSAGES).await,
+        Workload::Storm => {
+            fill(client, MESSAGES, plain).await?;
+            let flaky = |_: Job, ctx: Context| async move { if ctx.attempt() < 3 { Err("the service is down".into()) } else { Ok(()) } };
+            work(worker().handle(flaky).retry(Retry::fixed(RETRY_DELAY)), 3 * MESSAGES, |summary| summary.done as usize == MESSAGES).await.map(|took| took(MESSAGES))
+        }
+        Workload::Dead => kill(client, MESSAGES).await,
+        Workload::Replay => {
+            kill(client, MESSAGES).await?;
+            let start = Instant::now();
+            client.dead(Filter::all()).await?.replay(Replay::new()).await?;
+            let figures = Figures::rate(MESSAGES, start);
+            expect_ready(client, MESSAGES).await.map(|()| figures)
+        }
+        Workload::Pickup => {
+            let (start, mut started) = tokio::sync::mpsc::unbounded_channel();
+            tokio::spawn(worker().handle(move |_: Job| std::future::ready(start.send(Instant::now()).map_err(Failure::from))).run());
+            workload::pickup(async |job| Ok(client.send(job).await.map(drop)?), &mut started).await
+        }
+        Workload::Unkeyed => drain(client, succeeding(), MESSAGES).await.map(|_| Figures::rate(MESSAGES, start)),
+        Workload::Keyed => {
+            fill(client, MESSAGES, keyed).await?;
+            work(succeeding(), MESSAGES, |summary| summary.done as usize == MESSAGES).await.map(|_| Figures::rate(MESSAGES, start))
+        }
+        Workload::DrainBlocked => {
+            client.send(Job::new(0)).order_key("stuck").delay(HOUR).await?;
+            fill(client, MESSAGES, |message, _| message.order_key("stuck")).await?;
+            drain(client, succeeding(), MESSAGES).await
+        }
+        Workload::DrainWaiting => {
+            fill(client, MILLION, |message, _| message.delay(HOUR)).await?;
+            drain(client, succeeding(), MESSAGES).await
+        }
+        Workload::DrainDead => {
+            kill(client, MILLION).await?;
+            drain(client, succeeding(), MESSAGES).await
+        }
+        Workload::DrainMillion => with_peak(drain(client, succeeding(), MILLION).await?),
+        Workload::Causes => {
+            kill(client, MILLION).await?;
+            let start = Instant::now();
+            let causes = redrive::open(url).await?.dead(Filter::all()).await?.causes().await?;
+            let figures = Figures::latency(start.elapsed());
+            ensure!(causes.len() == 5 && causes.iter().all(|cause| cause.count as usize == MILLION / 5));
+            Ok(figures)
+        }
+    }
+}
+
+async fn fill(client: &Client, count: usize, shape: impl Fn(NewMessage, usize) -> NewMessage) -> Result<Figures> {
+    let start = Instant::now();
+    for first in (0..count).step_by(BATCH) {
+        let batch = (first..first + BATCH).map(|number| Ok(shape(NewMessage::json(&Job::new(number))?, number)));
+        let sent = client.send_all(batch.collect::<Result<Vec<_>>>()?).await?;
+        ensure!(sent.len() == BATCH && sent.iter().all(|sent| !sent.duplicate));
+    }
+    Ok(Figures::rate(count, start))
+}
+
+/// Runs so many attempts, until the last result is recorded. Returns the rate for a number of messages.
+async fn work(worker: Worker, attempts: usize, is_right: impl Fn(Summary) -> bool) -> Result<impl Fn(usize) -> Figures> {
+    let start = Instant::now();
+    let summary = worker.max_messages(attempts as u64).run().await?;
+    let each = Figures::rate(1, start);
+    ensure!(is_right(summary), "{summary:?}");
+    Ok(move |messages| Figures { per_second: each.per_second * messages as f64, ..each })
+}
+
+async fn drain(client: &Client, worker: Worker, count: usize) -> Result<Figures> {
+    fill(client, count, |message, _| message).await?;
+    let figures = work(worker, count, |summary| summary.done as usize == count).await?(count);
+    expect_ready(client, 0).await.map(|()| figures)
+}
+
+async fn kill(client: &Client, count: usize) -> Result<Figures> {
+    const FAULTS: [&str; 5] = ["was declined", "has expired", "is not known", "has no address", "is over its limit"];
+    fill(client, count, |message, _| message).await?;
+    let failing = |job: Job| async move { Err(Failure::permanent(format!("order {} {}", job.number, FAULTS[job.number % 5]))) };
+    Ok(work(client.worker().concurrency(CONCURRENCY).handle(failing), count, |summary| summary.dead as usize == count).await?(count))
+}
+
+async fn expect_ready(client: &Client, count: usize) -> Result<()> {
+    let stats = client.stats().await?;
+    ensure!(stats.queues[0].ready as usize == count && stats.queues[0].running == 0, "{stats:?}");
+    Ok(())
+}
+
+fn with_peak(figures: Figures) -> Result<Figures> {
+    let status = std::fs::read_to_string("/proc/self/status")?;
+    let kilobytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<f64>().ok());
+    Ok(Figures { peak_mb: Some(kilobytes.context("no VmHWM")? * 1024.0 / 1e6), ..figures })
+}

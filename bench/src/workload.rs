@@ -1,0 +1,121 @@
+//! What is measured, for every system alike.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use clap::ValueEnum;
+use futures_util::future::try_join_all;
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc::UnboundedReceiver;
+
+pub const MESSAGES: usize = 100_000;
+pub const BATCH: usize = 1000;
+pub const CONCURRENCY: usize = 256;
+pub const RETRY_DELAY: Duration = Duration::from_millis(10);
+const SENDERS: usize = 64;
+const PICKUPS: usize = 300;
+
+#[derive(Clone, Copy, PartialEq, PartialOrd, Serialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Workload {
+    /// Batches of 1,000
+    Send,
+    /// 64 tasks, each awaiting one send at a time
+    SendOne,
+    /// A full queue; every message succeeds
+    Drain,
+    /// Every message fails twice, 10 ms apart, then succeeds
+    Storm,
+    /// Every message fails permanently
+    Dead,
+    /// Those dead letters go back to their queue
+    Replay,
+    /// From a send to the handler's start, on an idle worker
+    Pickup,
+    /// Send, then drain
+    Unkeyed,
+    /// Send, then drain, each with a key and one of 1,000 order keys
+    Keyed,
+    /// Drain at the default concurrency
+    DrainDefault,
+    /// Drain beside 100,000 messages behind one order key
+    DrainBlocked,
+    /// Drain beside 1,000,000 waiting messages
+    DrainWaiting,
+    /// Drain beside 1,000,000 dead letters
+    DrainDead,
+    /// Drain 1,000,000, and report the peak memory
+    DrainMillion,
+    /// Connect and list the causes of 1,000,000 dead letters
+    Causes,
+}
+
+impl Workload {
+    pub fn is_for_peers(self) -> bool {
+        self <= Self::Pickup
+    }
+}
+
+#[derive(Clone, Copy, Default, Deserialize, Serialize)]
+pub struct Figures {
+    pub per_second: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ms: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub p99_ms: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peak_mb: Option<f64>,
+}
+
+impl Figures {
+    pub fn rate(messages: usize, start: Instant) -> Self {
+        Self { per_second: messages as f64 / start.elapsed().as_secs_f64(), ..Self::default() }
+    }
+
+    pub fn latency(time: Duration) -> Self {
+        Self { per_second: 1.0 / time.as_secs_f64(), ms: Some(time.as_secs_f64() * 1000.0), ..Self::default() }
+    }
+}
+
+/// About 200 bytes as JSON.
+#[derive(Clone, Debug, Deserialize, Serialize, riverqueue::JobArgs)]
+#[river(kind = "job")]
+pub struct Job {
+    pub number: usize,
+    pub text: String,
+}
+
+impl Job {
+    pub fn new(number: usize) -> Self {
+        Self { number, text: "x".repeat(175) }
+    }
+}
+
+pub async fn send_one<F: Future<Output = Result<()>> + Send>(send: impl Fn(Job) -> F + Clone + Send + 'static) -> Result<Figures> {
+    let start = Instant::now();
+    let senders = (0..SENDERS).map(|sender| {
+        let send = send.clone();
+        tokio::spawn(async move {
+            for number in (sender..MESSAGES).step_by(SENDERS) {
+                send(Job::new(number)).await?;
+            }
+            Ok(())
+        })
+    });
+    try_join_all(senders).await?.into_iter().collect::<Result<()>>()?;
+    Ok(Figures::rate(MESSAGES, start))
+}
+
+/// `started` gets the time at which each handler began.
+pub async fn pickup(send: impl AsyncFn(Job) -> Result<()>, started: &mut UnboundedReceiver<Instant>) -> Result<Figures> {
+    let mut times = Vec::new();
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    for number in 0..PICKUPS {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+        let start = Instant::now();
+        send(Job::new(number)).await?;
+        times.extend(started.recv().await.map(|started| started - start));
+    }
+    times.sort();
+    Ok(Figures { p99_ms: Figures::latency(times[PICKUPS * 99 / 100]).ms, ..Figures::latency(times[PICKUPS / 2]) })
+}
