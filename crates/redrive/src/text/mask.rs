@@ -184,6 +184,9 @@ fn value_length(before: &str, rest: &str, last: &str) -> Option<usize> {
     let is_address = |c: char| is_word(c) || ".+".contains(c);
     let length = if before.ends_with(")=(") || before.ends_with("row contains (") {
         rest.rfind(')')?
+    } else if before.ends_with("time string (") || before.ends_with('(') && rest.contains("): Failed to open")
+    {
+        rest.find(')')?
     } else if before.ends_with("/tmp/") || before.ends_with("url: ") && rest.starts_with('/') {
         span(rest, is_bare)
     } else if before.strip_suffix('=').is_some_and(|name| name.ends_with(is_word))
@@ -239,6 +242,7 @@ fn names_the_fault(before: &str, inner: &str, after: &str, last: &str) -> bool {
             || inner.ends_with("()"))
         || follows_label && among(last, BEFORE_FAULT)
         || is_wrapped
+        || before.is_empty() && after.is_empty()
         || inner.starts_with('{')
 }
 

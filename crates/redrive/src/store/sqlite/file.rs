@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::thread::sleep;
 use std::time::Duration;
 
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 
 use super::tx::Sql;
@@ -65,6 +66,8 @@ impl Location {
             None => Connection::open_in_memory()?,
         };
         db.busy_handler(Some(wait_for_lock))?;
+        // Otherwise SQLite plans a statement again whenever a bound limit or range changes.
+        db.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
         db.set_prepared_statement_cache_capacity(128);
         db.execute_batch(SETTINGS)?;
         Ok(db)

@@ -1,0 +1,151 @@
+//! `redrive::testing`, and what is best shown on its clock.
+
+use redrive::testing::Harness;
+use redrive::{Failure, Jitter, Preset, Reason, Schedule};
+
+use crate::*;
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+#[tokio::test]
+async fn runs_a_twenty_day_plan() {
+    let (test, runs) = (Harness::new().await.unwrap(), Runs::default());
+    test.client().send(Job(1)).await.unwrap();
+    assert_eq!(test.sent::<Job>().await.unwrap(), [Job(1)]);
+    let worker =
+        test.client().worker().handle(runs.handler(fails_until(99))).retry(Retry::preset(Preset::Hermes));
+    assert_eq!(test.run_due(&worker).await.unwrap().retried, 1);
+    assert_eq!(test.run_for(&worker, Duration::from_secs(15)).await.unwrap().retried, 0);
+    test.run_to_end(&worker).await.unwrap();
+    assert_eq!(
+        (runs.len(), test.dead().await.unwrap()[0].attempts, test.elapsed().as_secs() / 86_400),
+        (26, 26, 20)
+    );
+}
+
+#[tokio::test]
+async fn a_key_is_free_a_day_after_its_message_ended() {
+    let test = Harness::new().await.unwrap();
+    let is_taken = async || test.client().send(Job(1)).key("k").delay(48 * HOUR).await.unwrap().duplicate;
+    assert!(!is_taken().await);
+    test.run_to_end(&test.client().worker().handle(|_: Job| async { Ok(()) })).await.unwrap();
+    test.advance(24 * HOUR - ms(1));
+    assert!(is_taken().await);
+    test.advance(ms(1));
+    assert!(!is_taken().await);
+}
+
+#[tokio::test]
+async fn a_retry_that_was_not_started_by_its_deadline_expires() {
+    let (test, runs) = (Harness::new().await.unwrap(), Runs::default());
+    test.client().send(Job(1)).delay(5 * HOUR).await.unwrap();
+    let worker = test
+        .client()
+        .worker()
+        .handle(runs.handler(fails_until(9)))
+        .retry(Retry::fixed(HOUR).jitter(Jitter::None).deadline(2 * HOUR));
+    test.run_for(&worker, 5 * HOUR).await.unwrap();
+    test.advance(3 * HOUR);
+    test.run_to_end(&worker).await.unwrap();
+    let letter = &test.dead().await.unwrap()[0];
+    assert_eq!((runs.len(), letter.reason, &*letter.error), (1, Reason::Expired, "not yet"));
+}
+
+#[tokio::test]
+async fn middleware_wraps_each_attempt_and_handlers_can_send() {
+    type Trail = Arc<Mutex<Vec<String>>>;
+    let (test, trail) = (Harness::new().await.unwrap(), Trail::default());
+    let layer = |name: &'static str| {
+        move |ctx: Context, next: redrive::Next| async move {
+            ctx.state::<Trail>().lock().push(format!("{name}{}", ctx.attempt()));
+            next.run().await.map_err(|failure| {
+                if name == "outer" && ctx.attempt() == 2 { Failure::discard(failure) } else { failure }
+            })
+        }
+    };
+    async fn forward(job: Job, ctx: Context) -> HandlerResult {
+        ctx.client().send(Job(job.0 + ctx.attempt())).queue("next").await?;
+        Err("down".into())
+    }
+    test.client().send(Job(10)).await.unwrap();
+    let worker = test
+        .client()
+        .worker()
+        .state(trail.clone())
+        .middleware(layer("outer"))
+        .middleware(layer("inner"))
+        .handle(forward);
+    assert_eq!(test.run_to_end(&worker).await.unwrap().discarded, 1);
+    assert_eq!(
+        (trail.lock().join(" "), test.sent::<Job>().await.unwrap()),
+        ("outer1 inner1 outer2 inner2".into(), vec![Job(11), Job(12)])
+    );
+}
+
+/// The ticks, in UTC, of a worker that runs for each span in turn and is then away for as long as given.
+async fn ticks(cron: &str, from: &str, spans: &[(Duration, Duration)]) -> Vec<String> {
+    let test = Harness::at(from.parse().unwrap()).await.unwrap();
+    let worker = test.client().worker().schedule(Schedule::new("s", cron, Job(1)).timezone("Europe/Prague"));
+    for (running, away) in spans {
+        test.run_for(&worker, *running).await.unwrap();
+        test.advance(*away);
+    }
+    test.pending()
+        .await
+        .unwrap()
+        .iter()
+        .map(|pending| pending.message.headers["redrive-tick"][5..16].to_owned())
+        .collect()
+}
+
+#[tokio::test]
+async fn schedules_are_right_across_daylight_saving_changes() {
+    let (days, hours) = ([(72 * HOUR, ms(0))], [(3 * HOUR, ms(0))]);
+    assert_eq!(
+        ticks("30 2 * * *", "2027-03-27T00:00Z", &days).await,
+        ["03-27T01:30", "03-28T01:00", "03-29T00:30"]
+    );
+    assert_eq!(
+        ticks("30 2 * * *", "2027-10-30T00:00Z", &days).await,
+        ["10-30T00:30", "10-31T00:30", "11-01T01:30"]
+    );
+    assert_eq!(
+        ticks("15 * * * *", "2027-10-31T00:00Z", &hours).await,
+        ["10-31T00:15", "10-31T01:15", "10-31T02:15"]
+    );
+    assert_eq!(
+        ticks("15 * * * *", "2027-03-28T00:00Z", &hours).await,
+        ["03-28T00:15", "03-28T01:15", "03-28T02:15"]
+    );
+    // The worker comes back within the repeated hour, having missed the first 02:30.
+    assert_eq!(
+        ticks("30 2 * * *", "2027-10-31T00:00Z", &[(ms(0), HOUR + HOUR / 6), hours[0]]).await,
+        ["10-31T00:30"]
+    );
+}
+
+#[tokio::test]
+async fn missed_ticks_give_one_message() {
+    assert_eq!(
+        ticks("0 3 * * *", "2027-01-01T00:00Z", &[(ms(0), 100 * HOUR), (24 * HOUR, ms(0))]).await,
+        ["01-05T02:00", "01-06T02:00"]
+    );
+}
+
+#[tokio::test]
+async fn senseless_settings_are_refused() {
+    let test = Harness::new().await.unwrap();
+    let worker = || test.client().worker().handle(|_: Job| async { Ok(()) });
+    let schedule = |cron| Schedule::new("s", cron, Job(1));
+    for (worker, words) in [
+        (test.client().worker(), "no handler"),
+        (worker().concurrency(0), "concurrency"),
+        (worker().queue(redrive::Queue::new("defualt")), "no handler"),
+        (worker().handle(|_: Job| async { Ok(()) }), "one name"),
+        (worker().schedule(schedule("61 * * * *")), "weekday"),
+        (worker().schedule(schedule("0 0 30 2 *")), "never ticks"),
+        (worker().schedule(schedule("0 0 * * *").timezone("Mars/Olympus")), "time zone"),
+    ] {
+        assert!(worker.check().unwrap_err().to_string().contains(words), "{words}");
+    }
+}

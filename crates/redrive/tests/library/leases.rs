@@ -1,0 +1,120 @@
+use futures_util::future::join_all;
+use redrive::Failure;
+use tokio::sync::Semaphore;
+
+use crate::*;
+
+redrive_testbed::on_every_store!(async:
+    a_delay_and_a_handler_longer_than_the_lease_run_once,
+    handlers_that_block_the_runtime_keep_their_leases,
+    an_outage_takes_no_lease_and_loses_no_result,
+    shutdown_lets_attempts_finish_and_claims_no_more,
+    past_the_grace_period_attempts_go_back_unspent,
+);
+
+const LEASE: Duration = Duration::from_secs(1);
+
+async fn a_delay_and_a_handler_longer_than_the_lease_run_once(on: &TestStore) {
+    let runs = Runs::default();
+    connect(on).await.send_all([message(0).delay(5 * LEASE), message(5)]).await.unwrap();
+    let work = async || {
+        let worker = connect(on).await.worker().lease(LEASE).handle(runs.handler(fails_until(1)));
+        let slow = |ctx: Context, next: redrive::Next| async move {
+            let outcome = next.run().await;
+            tokio::time::sleep(LEASE * ctx.message().json::<u32>()?).await;
+            outcome
+        };
+        drain(worker.middleware(slow)).await
+    };
+    join_all([work(), work(), work()]).await;
+    assert_eq!(runs.jobs(), [5, 0]);
+}
+
+async fn handlers_that_block_the_runtime_keep_their_leases(on: &TestStore) {
+    let (client, runs) = (connect(on).await, Runs::default());
+    client.send(Job(1)).await.unwrap();
+    let blocking = runs.handler(|_, _| {
+        std::thread::sleep(4 * LEASE);
+        Ok(())
+    });
+    let (url, handler) = (on.url().to_owned(), blocking.clone());
+    let blocked = std::thread::spawn(move || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        runtime.block_on(async {
+            drain(redrive::connect(&url).await.unwrap().worker().lease(LEASE).handle(handler)).await
+        })
+    });
+    until(async || runs.len() == 1).await;
+    assert_eq!(drain(client.worker().lease(LEASE).handle(blocking)).await.done, 0);
+    assert_eq!((blocked.join().unwrap().done, runs.len()), (1, 1));
+}
+
+/// A worker whose attempts each wait for a permit before they end.
+fn gated(worker: Worker, permits: &Arc<Semaphore>) -> Worker {
+    worker.state(permits.clone()).middleware(|ctx, next| async move {
+        let outcome = next.run().await;
+        ctx.state::<Arc<Semaphore>>().acquire().await?.forget();
+        outcome
+    })
+}
+
+async fn an_outage_takes_no_lease_and_loses_no_result(on: &TestStore) {
+    let (client, runs, permits) = (connect(on).await, Runs::default(), Arc::new(Semaphore::new(0)));
+    client.send_all([Job(1), Job(2)]).await.unwrap();
+    let work = async || {
+        drain(gated(
+            connect(on)
+                .await
+                .worker()
+                .lease(2 * LEASE)
+                .handle(runs.handler(|_, _| Err(Failure::permanent("no")))),
+            &permits,
+        ))
+        .await
+    };
+    let fail = async {
+        until(async || runs.len() == 2 && counts(&client).await.workers == 2).await;
+        let outage = on.outage();
+        // One message dies during the outage, and the other runs right through it.
+        permits.add_permits(1);
+        assert!(matches!(client.send(Job(3)).queue("other").await, Err(redrive::Error::Store(_))));
+        tokio::time::sleep(5 * LEASE).await;
+        drop(outage);
+        until(async || client.stats().await.is_ok_and(|stats| stats.queues[0].dead == 1)).await;
+        tokio::time::sleep(5 * LEASE).await;
+        permits.add_permits(9);
+    };
+    tokio::join!(work(), work(), fail);
+    assert_eq!(
+        (
+            runs.len(),
+            letters(&client, Filter::all()).await.iter().map(|letter| letter.history.len()).collect()
+        ),
+        (2, vec![1, 1])
+    );
+}
+
+async fn shutdown_lets_attempts_finish_and_claims_no_more(on: &TestStore) {
+    let (client, runs, permits) = (connect(on).await, Runs::default(), Arc::new(Semaphore::new(0)));
+    client.send_all((0..9).map(message)).await.unwrap();
+    let worker = gated(client.worker().concurrency(5).handle(runs.handler(fails_until(1))), &permits);
+    let release = async {
+        until(async || client.stats().await.unwrap().workers.iter().any(|worker| worker.stopping)).await;
+        permits.add_permits(9);
+    };
+    let (summary, ()) = tokio::join!(worker.run_until(until(async || runs.len() == 5)), release);
+    assert_eq!((summary.unwrap().done, runs.len(), counts(&client).await.ready), (5, 5, 4));
+}
+
+async fn past_the_grace_period_attempts_go_back_unspent(on: &TestStore) {
+    let (client, runs) = (connect(on).await, Runs::default());
+    client.send(Job(1)).await.unwrap();
+    let worker = client.worker().grace(ms(50)).handle(runs.handler(fails_until(1)));
+    gated(worker.clone(), &Arc::new(Semaphore::new(0)))
+        .run_until(until(async || runs.len() == 1))
+        .await
+        .unwrap();
+    assert_eq!(counts(&client).await.ready, 1);
+    drain(worker).await;
+    assert_eq!(runs.map(|ctx| (ctx.attempt(), ctx.cancellation().is_cancelled())), [(1, true), (1, false)]);
+}

@@ -1,0 +1,151 @@
+use redrive::{Failure, Jitter, NewMessage, Reason, limits};
+
+use crate::*;
+
+redrive_testbed::on_every_store!(async:
+    fails_twice_waits_longer_each_time_then_succeeds,
+    each_outcome_has_its_end,
+    a_timeout_cancels_the_attempt_and_is_retried,
+    attempts_are_counted_across_restarts,
+    any_error_can_be_recorded_and_the_record_stays_bounded,
+    each_of_several_handlers_has_its_own_attempts,
+);
+
+async fn fails_twice_waits_longer_each_time_then_succeeds(on: &TestStore) {
+    let (client, runs) = (connect(on).await, Runs::default());
+    let id = client.send(Job(1)).await.unwrap().id;
+    let summary = drain(
+        client
+            .worker()
+            .handle(runs.handler(fails_until(3)).retry(Retry::exponential(ms(200)).jitter(Jitter::None))),
+    )
+    .await;
+    assert_eq!((summary.done, summary.retried, summary.dead), (1, 2, 0));
+    assert_eq!(runs.map(|ctx| (ctx.id(), ctx.attempt())), [(id, 1), (id, 2), (id, 3)]);
+    let times = runs.times();
+    assert!(times[1] - times[0] >= ms(200) && times[2] - times[1] >= ms(400));
+}
+
+async fn each_outcome_has_its_end(on: &TestStore) {
+    let (client, runs) = (connect(on).await, Runs::default());
+    client
+        .send_all(
+            (0..6).map(message).chain([NewMessage::new("job", "\"seven\""), NewMessage::new("unknown", "8")]),
+        )
+        .await
+        .unwrap();
+    let snoozes = std::sync::atomic::AtomicU32::new(0);
+    let handler = runs.handler(move |job, _| match job.0 {
+        0 => Err(anyhow::Error::from(std::io::Error::other("the disk is full")).context("cannot save"))?,
+        1 => Err(Failure::permanent("the card was declined").with_kind("HTTP 400")),
+        2 => panic!("a bug"),
+        3 => Err(Failure::discard("not needed")),
+        4 if snoozes.fetch_add(1, std::sync::atomic::Ordering::SeqCst) < 5 => Err(Failure::snooze(ms(1))),
+        4 => Ok(()),
+        _ => Err(std::io::Error::from(std::io::ErrorKind::NotFound))?,
+    });
+    let summary = drain(
+        client
+            .worker()
+            .handle(handler)
+            .retry(quickly(2).veto(|_, failure| failure.kind().starts_with("std::io"))),
+    )
+    .await;
+    assert_eq!(
+        (summary.done, summary.snoozed, summary.discarded, summary.dead, counts(&client).await.discarded),
+        (1, 5, 1, 6, 1)
+    );
+
+    let mut dead = letters(&client, Filter::all()).await;
+    dead.sort_by_key(|letter| letter.message.id);
+    let seen: Vec<_> = dead
+        .iter()
+        .map(|letter| (letter.reason, letter.attempts, &*letter.error_kind, &*letter.error))
+        .collect();
+    let expected = [
+        (Reason::Exhausted, 2, "anyhow::Error", "cannot save: the disk is full"),
+        (Reason::Permanent, 1, "HTTP 400", "the card was declined"),
+        (Reason::Exhausted, 2, "panic", "a bug"),
+        (Reason::Permanent, 1, "std::io::error::Error", "entity not found"),
+        (
+            Reason::Undecodable,
+            1,
+            "undecodable",
+            "invalid type: string \"seven\", expected u32 at line 1 column 7",
+        ),
+        (Reason::Unhandled, 2, "unhandled", "the worker has no handler for it"),
+    ];
+    assert_eq!(seen, expected);
+    assert!(dead.iter().all(|letter| letter.history.len() == letter.attempts as usize
+        && letter.history[0].worker.ends_with(&std::process::id().to_string())));
+}
+
+async fn a_timeout_cancels_the_attempt_and_is_retried(on: &TestStore) {
+    let client = connect(on).await;
+    client.send(Job(1)).await.unwrap();
+    let hang = |_: Job, ctx: Context| {
+        ctx.state::<Runs>().0.lock().push((ctx.clone(), Instant::now()));
+        std::future::pending()
+    };
+    let runs = Runs::default();
+    drain(client.worker().state(runs.clone()).handle(Handler::new(hang).timeout(ms(50)).retry(quickly(2))))
+        .await;
+    assert_eq!(runs.map(|ctx| ctx.cancellation().is_cancelled()), [true, true]);
+    let letter = &letters(&client, Filter::all()).await[0];
+    assert!(letter.error_kind == "timeout" && letter.history[1].duration_ms >= 50);
+}
+
+async fn attempts_are_counted_across_restarts(on: &TestStore) {
+    let runs = Runs::default();
+    connect(on).await.send(Job(1)).await.unwrap();
+    for _ in 0..4 {
+        drain(
+            connect(on).await.worker().max_messages(1).handle(runs.handler(fails_until(9))).retry(quickly(3)),
+        )
+        .await;
+    }
+    assert_eq!((runs.map(Context::attempt), counts(&connect(on).await).await.dead), (vec![1, 2, 3], 1));
+}
+
+async fn any_error_can_be_recorded_and_the_record_stays_bounded(on: &TestStore) {
+    let client = connect(on).await;
+    client.send(NewMessage::new("large", vec![0xff; limits::PAYLOAD])).await.unwrap();
+    let failing = Handler::raw(|ctx| async move {
+        Err(Failure::retry(format!("a\0{}é{}", "é".repeat(1 << 19), ctx.attempt()))
+            .with_kind("\0".repeat(999)))
+    });
+    drain(client.worker().handle(failing).retry(quickly(51))).await;
+    let letter = &letters(&client, Filter::all()).await[0];
+    assert!(
+        letter.error.starts_with("a\\0é")
+            && letter.error.ends_with("é51")
+            && letter.error_kind.len() <= limits::NAME
+    );
+    assert!(letter.history.iter().map(|attempt| attempt.attempt).eq([1].into_iter().chain(32..=51)));
+    assert!(
+        letter.history.iter().all(|attempt| attempt.error.len() <= limits::ERROR)
+            && letter.message.payload.len() == limits::PAYLOAD
+    );
+}
+
+async fn each_of_several_handlers_has_its_own_attempts(on: &TestStore) {
+    let (client, runs) = (connect(on).await, Runs::default());
+    let id = client.send(Job(1)).key("k").await.unwrap().id;
+    let handlers = [("a", 1), ("b", 2), ("c", 2), ("d", 9)]
+        .map(|(name, attempt)| runs.handler(fails_until(attempt)).name(name).retry(quickly(3)));
+    let worker = handlers.into_iter().fold(client.worker(), Worker::handle);
+    drain(worker.clone()).await;
+    let names = || {
+        let mut names = runs.map(|ctx| ctx.handler().to_owned());
+        names.sort();
+        names.concat()
+    };
+    assert_eq!(names(), "abbccddd");
+    let letter = &letters(&client, Filter::all().key("k")).await[0];
+    assert_eq!((letter.handler.as_deref(), letter.message.original), (Some("d"), Some(id)));
+
+    client.dead(Filter::all()).await.unwrap().replay(Default::default()).await.unwrap();
+    drain(worker.clone()).await;
+    assert_eq!(names(), "abbccdddddd", "a replay reruns no other handler");
+    assert!(worker.handle(runs.handler(fails_until(1)).name("a")).check().is_err());
+}
