@@ -20,7 +20,9 @@ pub async fn run(url: &str, workload: Workload) -> Result<Figures> {
     let worker = || client.worker().concurrency(CONCURRENCY);
     let succeeding = || worker().handle(|_: Job| async { Ok(()) });
     let plain = |message, _| message;
-    let keyed = |message: NewMessage, number: usize| message.key(format!("order-{number}")).order_key(format!("customer-{}", number % 1000));
+    let keyed = |message: NewMessage, number: usize| {
+        message.key(format!("order-{number}")).order_key(format!("customer-{}", number % 1000))
+    };
     let start = Instant::now();
     match workload {
         Workload::Send => fill(client, MESSAGES, plain).await,
@@ -37,8 +39,14 @@ pub async fn run(url: &str, workload: Workload) -> Result<Figures> {
         Workload::DrainDefault => drain(client, succeeding().concurrency(16), MESSAGES).await,
         Workload::Storm => {
             fill(client, MESSAGES, plain).await?;
-            let flaky = |_: Job, ctx: Context| async move { if ctx.attempt() < 3 { Err("the service is down".into()) } else { Ok(()) } };
-            work(worker().handle(flaky).retry(Retry::fixed(RETRY_DELAY)), 3 * MESSAGES, |summary| summary.done as usize == MESSAGES).await.map(|took| took(MESSAGES))
+            let flaky = |_: Job, ctx: Context| async move {
+                if ctx.attempt() < 3 { Err("the service is down".into()) } else { Ok(()) }
+            };
+            work(worker().handle(flaky).retry(Retry::fixed(RETRY_DELAY)), 3 * MESSAGES, |summary| {
+                summary.done as usize == MESSAGES
+            })
+            .await
+            .map(|took| took(MESSAGES))
         }
         Workload::Dead => kill(client, MESSAGES).await,
         Workload::Replay => {
@@ -50,13 +58,23 @@ pub async fn run(url: &str, workload: Workload) -> Result<Figures> {
         }
         Workload::Pickup => {
             let (start, mut started) = tokio::sync::mpsc::unbounded_channel();
-            tokio::spawn(worker().handle(move |_: Job| std::future::ready(start.send(Instant::now()).map_err(Failure::from))).run());
+            tokio::spawn(
+                worker()
+                    .handle(move |_: Job| {
+                        std::future::ready(start.send(Instant::now()).map_err(Failure::from))
+                    })
+                    .run(),
+            );
             workload::pickup(async |job| Ok(client.send(job).await.map(drop)?), &mut started).await
         }
-        Workload::Unkeyed => drain(client, succeeding(), MESSAGES).await.map(|_| Figures::rate(MESSAGES, start)),
+        Workload::Unkeyed => {
+            drain(client, succeeding(), MESSAGES).await.map(|_| Figures::rate(MESSAGES, start))
+        }
         Workload::Keyed => {
             fill(client, MESSAGES, keyed).await?;
-            work(succeeding(), MESSAGES, |summary| summary.done as usize == MESSAGES).await.map(|_| Figures::rate(MESSAGES, start))
+            work(succeeding(), MESSAGES, |summary| summary.done as usize == MESSAGES)
+                .await
+                .map(|_| Figures::rate(MESSAGES, start))
         }
         Workload::DrainBlocked => {
             client.send(Job::new(0)).order_key("stuck").delay(HOUR).await?;
@@ -83,10 +101,15 @@ pub async fn run(url: &str, workload: Workload) -> Result<Figures> {
     }
 }
 
-async fn fill(client: &Client, count: usize, shape: impl Fn(NewMessage, usize) -> NewMessage) -> Result<Figures> {
+async fn fill(
+    client: &Client,
+    count: usize,
+    shape: impl Fn(NewMessage, usize) -> NewMessage,
+) -> Result<Figures> {
     let start = Instant::now();
     for first in (0..count).step_by(BATCH) {
-        let batch = (first..first + BATCH).map(|number| Ok(shape(NewMessage::json(&Job::new(number))?, number)));
+        let batch =
+            (first..first + BATCH).map(|number| Ok(shape(NewMessage::json(&Job::new(number))?, number)));
         let sent = client.send_all(batch.collect::<Result<Vec<_>>>()?).await?;
         ensure!(sent.len() == BATCH && sent.iter().all(|sent| !sent.duplicate));
     }
@@ -94,7 +117,11 @@ async fn fill(client: &Client, count: usize, shape: impl Fn(NewMessage, usize) -
 }
 
 /// Runs so many attempts, until the last result is recorded. Returns the rate for a number of messages.
-async fn work(worker: Worker, attempts: usize, is_right: impl Fn(Summary) -> bool) -> Result<impl Fn(usize) -> Figures> {
+async fn work(
+    worker: Worker,
+    attempts: usize,
+    is_right: impl Fn(Summary) -> bool,
+) -> Result<impl Fn(usize) -> Figures> {
     let start = Instant::now();
     let summary = worker.max_messages(attempts as u64).run().await?;
     let each = Figures::rate(1, start);
@@ -109,10 +136,16 @@ async fn drain(client: &Client, worker: Worker, count: usize) -> Result<Figures>
 }
 
 async fn kill(client: &Client, count: usize) -> Result<Figures> {
-    const FAULTS: [&str; 5] = ["was declined", "has expired", "is not known", "has no address", "is over its limit"];
+    const FAULTS: [&str; 5] =
+        ["was declined", "has expired", "is not known", "has no address", "is over its limit"];
     fill(client, count, |message, _| message).await?;
-    let failing = |job: Job| async move { Err(Failure::permanent(format!("order {} {}", job.number, FAULTS[job.number % 5]))) };
-    Ok(work(client.worker().concurrency(CONCURRENCY).handle(failing), count, |summary| summary.dead as usize == count).await?(count))
+    let failing = |job: Job| async move {
+        Err(Failure::permanent(format!("order {} {}", job.number, FAULTS[job.number % 5])))
+    };
+    Ok(work(client.worker().concurrency(CONCURRENCY).handle(failing), count, |summary| {
+        summary.dead as usize == count
+    })
+    .await?(count))
 }
 
 async fn expect_ready(client: &Client, count: usize) -> Result<()> {
@@ -123,6 +156,8 @@ async fn expect_ready(client: &Client, count: usize) -> Result<()> {
 
 fn with_peak(figures: Figures) -> Result<Figures> {
     let status = std::fs::read_to_string("/proc/self/status")?;
-    let kilobytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<f64>().ok());
+    let kilobytes = status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<f64>().ok());
     Ok(Figures { peak_mb: Some(kilobytes.context("no VmHWM")? * 1024.0 / 1e6), ..figures })
 }

@@ -22,7 +22,14 @@ impl Row {
     pub fn new(store: Store, workload: Workload, system: System, runs: &[Figures]) -> Self {
         let mut runs = runs.to_vec();
         runs.sort_by(|a, b| a.per_second.total_cmp(&b.per_second));
-        Self { store, workload, system, figures: runs[runs.len() / 2], slowest: runs[0].per_second, fastest: runs[runs.len() - 1].per_second }
+        Self {
+            store,
+            workload,
+            system,
+            figures: runs[runs.len() / 2],
+            slowest: runs[0].per_second,
+            fastest: runs[runs.len() - 1].per_second,
+        }
     }
 
     fn cell(&self) -> String {
@@ -30,9 +37,12 @@ impl Row {
         let main = match ms {
             Some(ms) => format!("{ms:.2} ms"),
             None if self.slowest == self.fastest => format!("{:.1}k/s", per_second / 1e3),
-            None => format!("{:.1}k/s ({:.0}–{:.0})", per_second / 1e3, self.slowest / 1e3, self.fastest / 1e3),
+            None => {
+                format!("{:.1}k/s ({:.0}–{:.0})", per_second / 1e3, self.slowest / 1e3, self.fastest / 1e3)
+            }
         };
-        let more = [p99_ms.map(|ms| format!(", p99 {ms:.2} ms")), peak_mb.map(|peak| format!(", {peak:.0} MB"))];
+        let more =
+            [p99_ms.map(|ms| format!(", p99 {ms:.2} ms")), peak_mb.map(|peak| format!(", {peak:.0} MB"))];
         more.into_iter().flatten().fold(main, |cell, more| cell + &more)
     }
 }
@@ -47,8 +57,15 @@ pub fn table(rows: &[Row]) -> Table {
             name(&rows[0].store),
             name(&rows[0].workload),
             ours.first().map(|row| row.cell()).unwrap_or_default(),
-            peers.iter().map(|row| format!("{} {}", name(&row.system), row.cell())).collect::<Vec<_>>().join("; "),
-            ours.first().zip(fastest).map(|(ours, fastest)| format!("{:.1}×", ours.figures.per_second / fastest)).unwrap_or_default(),
+            peers
+                .iter()
+                .map(|row| format!("{} {}", name(&row.system), row.cell()))
+                .collect::<Vec<_>>()
+                .join("; "),
+            ours.first()
+                .zip(fastest)
+                .map(|(ours, fastest)| format!("{:.1}×", ours.figures.per_second / fastest))
+                .unwrap_or_default(),
         ]);
     }
     table

@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use riverqueue::migrate::{PostgresMigrator, SqliteMigrator};
-use riverqueue::{Client, ClientBuilder, JobRow, QueueConfig, RetryPolicy, WorkContext, WorkError, WorkOutcome, Workers};
+use riverqueue::{
+    Client, ClientBuilder, JobRow, QueueConfig, RetryPolicy, WorkContext, WorkError, WorkOutcome, Workers,
+};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous};
 use sqlx::{PgPool, SqlitePool};
 
@@ -42,10 +44,17 @@ impl Pool {
             PostgresMigrator::new(pool.clone()).migrate_up().await?;
             return Ok(Self::Postgres(pool));
         }
-        let options = url.parse::<SqliteConnectOptions>()?.create_if_missing(true).busy_timeout(Duration::from_secs(60));
+        let options = url
+            .parse::<SqliteConnectOptions>()?
+            .create_if_missing(true)
+            .busy_timeout(Duration::from_secs(60));
         let options = options.journal_mode(SqliteJournalMode::Wal).synchronous(SqliteSynchronous::Full);
         // With more connections its writers sleep on each other's lock.
-        let pool = sqlx::sqlite::SqlitePoolOptions::new().max_connections(1).acquire_timeout(Duration::from_secs(600)).connect_with(options).await?;
+        let pool = sqlx::sqlite::SqlitePoolOptions::new()
+            .max_connections(1)
+            .acquire_timeout(Duration::from_secs(600))
+            .connect_with(options)
+            .await?;
         SqliteMigrator::new(pool.clone()).migrate_up().await?;
         Ok(Self::Sqlite(pool))
     }
@@ -54,16 +63,21 @@ impl Pool {
         on_pool!(self, pool => Client::builder(pool.clone()))
     }
 
-    fn worker(&self, handle: impl Fn(&JobRow) -> io::Result<WorkOutcome> + Send + Sync + 'static) -> Result<Client> {
+    fn worker(
+        &self,
+        handle: impl Fn(&JobRow) -> io::Result<WorkOutcome> + Send + Sync + 'static,
+    ) -> Result<Client> {
         let mut workers = Workers::new();
-        workers.add_fn(move |_: WorkContext, job: riverqueue::Job<Job>| std::future::ready(handle(&job.row)))?;
+        workers
+            .add_fn(move |_: WorkContext, job: riverqueue::Job<Job>| std::future::ready(handle(&job.row)))?;
         let builder = self.builder().workers(workers).queue("default", QueueConfig::new(2000));
         Ok(builder.fetch_cooldown(Duration::from_millis(1)).retry_policy(Fixed).build()?)
     }
 
     async fn count(&self, state: &str) -> Result<usize> {
         let sql = "SELECT count(*) FROM river_job WHERE CAST(state AS text) = $1";
-        Ok(on_pool!(self, pool => sqlx::query_scalar::<_, i64>(sql).bind(state).fetch_one(pool).await?) as usize)
+        Ok(on_pool!(self, pool => sqlx::query_scalar::<_, i64>(sql).bind(state).fetch_one(pool).await?)
+            as usize)
     }
 
     /// Each job fails so many times, and then has this outcome and state.
@@ -74,15 +88,17 @@ impl Pool {
             move |job| match i32::from(job.attempt) <= failures {
                 true => Err(io::Error::other("the service is down")),
                 false => {
- left.fetch_sub(1, Ordering::Relaxed);
- Ok(outcome.clone())
- }
+                    left.fetch_sub(1, Ordering::Relaxed);
+                    Ok(outcome.clone())
+                }
             }
         })?;
         let start = Instant::now();
         let mut running = client.start()?;
         let unfinished = "SELECT id FROM river_job WHERE state = 'running' LIMIT 1";
-        while left.load(Ordering::Relaxed) > 0 || on_pool!(self, pool => sqlx::query(unfinished).fetch_optional(pool).await?.is_some()) {
+        while left.load(Ordering::Relaxed) > 0
+            || on_pool!(self, pool => sqlx::query(unfinished).fetch_optional(pool).await?.is_some())
+        {
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
         let figures = Figures::rate(MESSAGES, start);
@@ -134,7 +150,14 @@ pub async fn run(url: &str, workload: Workload) -> Result<Figures> {
             fill().await?;
             return match workload {
                 Workload::Dead => pool.work(0, WorkOutcome::Discard, "discarded").await,
-                _ => pool.work(if workload == Workload::Storm { 2 } else { 0 }, WorkOutcome::Complete, "completed").await,
+                _ => {
+                    pool.work(
+                        if workload == Workload::Storm { 2 } else { 0 },
+                        WorkOutcome::Complete,
+                        "completed",
+                    )
+                    .await
+                }
             };
         }
         Workload::Replay => {
@@ -144,7 +167,9 @@ pub async fn run(url: &str, workload: Workload) -> Result<Figures> {
         }
         Workload::Pickup => {
             let (start, mut started) = tokio::sync::mpsc::unbounded_channel();
-            let client = pool.worker(move |_| start.send(Instant::now()).map(|()| WorkOutcome::Complete).map_err(io::Error::other))?;
+            let client = pool.worker(move |_| {
+                start.send(Instant::now()).map(|()| WorkOutcome::Complete).map_err(io::Error::other)
+            })?;
             let _running = client.start()?;
             return workload::pickup(async |job| Ok(client.insert(job).await.map(drop)?), &mut started).await;
         }

@@ -73,7 +73,11 @@ impl Figures {
     }
 
     pub fn latency(time: Duration) -> Self {
-        Self { per_second: 1.0 / time.as_secs_f64(), ms: Some(time.as_secs_f64() * 1000.0), ..Self::default() }
+        Self {
+            per_second: 1.0 / time.as_secs_f64(),
+            ms: Some(time.as_secs_f64() * 1000.0),
+            ..Self::default()
+        }
     }
 }
 
@@ -91,7 +95,9 @@ impl Job {
     }
 }
 
-pub async fn send_one<F: Future<Output = Result<()>> + Send>(send: impl Fn(Job) -> F + Clone + Send + 'static) -> Result<Figures> {
+pub async fn send_one<F: Future<Output = Result<()>> + Send>(
+    send: impl Fn(Job) -> F + Clone + Send + 'static,
+) -> Result<Figures> {
     let start = Instant::now();
     let senders = (0..SENDERS).map(|sender| {
         let send = send.clone();
@@ -107,7 +113,10 @@ pub async fn send_one<F: Future<Output = Result<()>> + Send>(send: impl Fn(Job) 
 }
 
 /// `started` gets the time at which each handler began.
-pub async fn pickup(send: impl AsyncFn(Job) -> Result<()>, started: &mut UnboundedReceiver<Instant>) -> Result<Figures> {
+pub async fn pickup(
+    send: impl AsyncFn(Job) -> Result<()>,
+    started: &mut UnboundedReceiver<Instant>,
+) -> Result<Figures> {
     let mut times = Vec::new();
     tokio::time::sleep(Duration::from_secs(1)).await;
     for number in 0..PICKUPS {
@@ -117,5 +126,8 @@ pub async fn pickup(send: impl AsyncFn(Job) -> Result<()>, started: &mut Unbound
         times.extend(started.recv().await.map(|started| started - start));
     }
     times.sort();
-    Ok(Figures { p99_ms: Figures::latency(times[PICKUPS * 99 / 100]).ms, ..Figures::latency(times[PICKUPS / 2]) })
+    Ok(Figures {
+        p99_ms: Figures::latency(times[PICKUPS * 99 / 100]).ms,
+        ..Figures::latency(times[PICKUPS / 2])
+    })
 }

@@ -54,6 +54,13 @@ impl TestStore {
         self.folder.path()
     }
 
+    /// Runs the function while no process is in the middle of a write, as when freezing one: a process
+    /// that is frozen with SQLite's lock holds up all the others.
+    pub fn between_writes(&self, act: impl FnOnce()) {
+        let _lock = self.outage();
+        act();
+    }
+
     /// Takes the store down.
     pub fn outage(&self) -> Outage {
         let lock = rusqlite::Connection::open(self.folder().join("store.db")).unwrap();

@@ -88,7 +88,7 @@ impl Exec {
     fn outcome(&self, status: ExitStatus, error: String) -> HandlerResult {
         let verb = match status.code().map(|code| code as u8) {
             Some(0) => return Ok(()),
-            Some(code) if never_started(code, &error) => {
+            Some(code) if never_started(code, &error, &self.shell.line) => {
                 return Err(cannot_start(error.lines().next().unwrap_or_default()));
             }
             Some(code) if self.discard.contains(&code) => Verb::Discard,
@@ -99,14 +99,25 @@ impl Exec {
     }
 }
 
-/// Whether the shell, or the `env` of a `#!` line, gave up before the handler ran. The same codes from
-/// inside a script may be one message's fault, and must not stop every worker that meets it.
-fn never_started(code: u8, error: &str) -> bool {
+/// Whether the shell, the `env` of a `#!` line or an interpreter gave up before the handler ran. The
+/// same codes from inside a script may be one message's fault, and must not stop every worker that meets it.
+fn never_started(code: u8, error: &str, command: &str) -> bool {
+    let is_from = |programs: &[&str]| programs.iter().any(|program| error.starts_with(program));
+    let names_a_word_of_the_command = || {
+        command
+            .split_whitespace()
+            .skip(1)
+            .any(|word| word.contains('.') && error.contains(word.trim_start_matches("./")))
+    };
     match code {
-        126 | 127 => ["sh: ", "env: ", "/usr/bin/env: "].iter().any(|start| error.starts_with(start)),
+        126 | 127 => is_from(&["sh: ", "env: ", "/usr/bin/env: "]),
+        2 if is_from(&["sh: "]) => {
+            ["yntax error", "0: cannot open", "Can't open"].iter().any(|words| error.contains(words))
+        }
         2 => {
-            error.starts_with("sh: ")
-                && ["yntax error", "0: cannot open", "Can't open"].iter().any(|words| error.contains(words))
+            error.contains(": can't open file '")
+                && error.lines().count() == 1
+                && names_a_word_of_the_command()
         }
         _ => false,
     }

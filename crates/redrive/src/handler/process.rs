@@ -44,7 +44,7 @@ fn tell_watchdog(change: char, group: Pid) {
 /// A command line for `sh -c`. Nothing of a message is ever put into it.
 #[derive(Clone, Default)]
 pub(super) struct Shell {
-    line: String,
+    pub(super) line: String,
     pub(super) env: Vec<(String, String)>,
     /// The variables that the command does not inherit.
     hidden: OnceLock<Vec<OsString>>,

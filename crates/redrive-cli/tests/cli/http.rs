@@ -1,0 +1,140 @@
+use std::collections::HashMap;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpListener;
+use std::sync::mpsc::{self, Receiver};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use hmac::{Hmac, KeyInit, Mac};
+use redrive_testbed::TestStore;
+
+use crate::rig::*;
+
+redrive_testbed::on_every_store!(
+    a_400_is_dead_after_one_attempt,
+    statuses_map_to_outcomes,
+    a_request_has_its_headers_and_signature,
+    no_secret_of_the_url_is_shown
+);
+
+/// An endpoint that replies with the status and headers that are its request's body. Returns its URL,
+/// and each request's headers, with its first line as `line` and its body as `body`.
+fn endpoint() -> (String, Receiver<HashMap<String, String>>) {
+    let (listener, (seen, requests)) = (TcpListener::bind("127.0.0.1:0").unwrap(), mpsc::channel());
+    let url = format!("http://{}/hook", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for stream in listener.incoming().map(Result::unwrap) {
+            let mut reader = BufReader::new(&stream);
+            let mut head = (&mut reader).lines().map(Result::unwrap).take_while(|line| !line.is_empty());
+            let mut request = HashMap::from([("line".into(), head.next().unwrap())]);
+            request.extend(
+                head.map(|line| {
+                    line.split_once(": ").map(|(name, value)| (name.into(), value.into())).unwrap()
+                }),
+            );
+            let mut body = String::new();
+            reader.take(request["content-length"].parse().unwrap()).read_to_string(&mut body).unwrap();
+            let reply =
+                format!("HTTP/1.1 {}\r\nConnection: close\r\n\r\nno such plan", body.replace('|', " X\r\n"));
+            request.insert("body".to_string(), body);
+            let _ = seen.send(request);
+            let _ = (&stream).write_all(reply.as_bytes());
+        }
+    });
+    (url, requests)
+}
+
+fn a_400_is_dead_after_one_attempt(on: &TestStore) {
+    let (url, requests) = endpoint();
+    let id = on.json("send signup 400")["id"].as_str().unwrap().to_owned();
+    on.ok(&format!("work --http {url} --until-empty"));
+    assert_eq!(requests.try_iter().count(), 1);
+    let page = on.ok(&format!("dead show {id}")).stdout;
+    for line in
+        ["state      dead: permanent", "error      HTTP 400: no such plan", "attempts   1", "payload    400"]
+    {
+        assert!(page.contains(line), "{page}");
+    }
+}
+
+fn statuses_map_to_outcomes(on: &TestStore) {
+    let (url, requests) = endpoint();
+    let later = [
+        "429|Retry-After: 7200",
+        "503|Retry-After: Fri, 31 Dec 2100 00:00:00 GMT",
+        "503|Retry-After: 99999999999999999999999",
+    ];
+    let others = [
+        "200",
+        "299",
+        "408",
+        "409",
+        "425",
+        "500",
+        "503|Retry-After: soon",
+        "501",
+        "404",
+        "307|Location: /elsewhere",
+        "410",
+        "418",
+        "422",
+    ];
+    later.iter().chain(&others).for_each(|reply| _ = on.ok(&format!("send job '{reply}'")));
+    on.ok(&format!(
+        "work --http {url} --delay 10m --discard-on 410 --retry-on 418 --done-on 422 --max-messages 16"
+    ));
+    assert_eq!((on.counts(), requests.try_iter().count()), ([9, 0, 0, 3, 3], 16));
+    let hours = |message: &Value| {
+        message["due_at"]
+            .as_str()
+            .unwrap()
+            .parse::<jiff::Timestamp>()
+            .unwrap()
+            .duration_since(jiff::Timestamp::now())
+            .as_hours()
+    };
+    assert_eq!(on.lines("list").iter().map(hours).collect::<Vec<_>>(), [0, 0, 0, 0, 0, 0, 1, 23, 23]);
+}
+
+fn a_request_has_its_headers_and_signature(on: &TestStore) {
+    let (url, requests) = endpoint();
+    let id = on.json("send 'a\r\nEvil: é' 200")["id"].as_str().unwrap().to_owned();
+    on.ok(&format!("work --http {url} --method put --header 'Authorization=Bearer a=b' --secret whsec_c2VzYW1l --until-empty"));
+    let request = requests.recv().unwrap();
+    let signed = format!("{id}.{}.200", request["webhook-timestamp"]);
+    let signature = BASE64_STANDARD.encode(
+        Hmac::<sha2::Sha256>::new_from_slice(b"sesame").unwrap().chain_update(signed).finalize().into_bytes(),
+    );
+    for (name, value) in [
+        ("line", "PUT /hook HTTP/1.1"),
+        ("content-type", "application/json"),
+        ("authorization", "Bearer a=b"),
+        ("idempotency-key", &id),
+        ("redrive-type", "a%0D%0AEvil: %C3%A9"),
+        ("redrive-attempt", "1"),
+        ("webhook-id", &id),
+        ("webhook-signature", &format!("v1,{signature}")),
+    ] {
+        assert_eq!(request[name], value);
+    }
+}
+
+fn no_secret_of_the_url_is_shown(on: &TestStore) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    std::thread::spawn(move || listener.incoming().for_each(drop));
+    on.ok("send job");
+    let log = on
+        .ok(&format!(
+            "work -v --http http://me:sesame@{address}/sesame?sesame --attempts 2 --delay 1ms --until-empty"
+        ))
+        .stderr;
+    let letter = on.json("dead export");
+    assert!(
+        letter["attempts"] == 2
+            && letter["error"].as_str().unwrap().starts_with(&format!("http://{address}: ")),
+        "{letter}"
+    );
+    let bad = on.fails("work --http ftp://me:sesame@host", 2, "URL is not valid").stderr
+        + &on.fails("work --http http://host --header 'A: sesame'", 2, "NAME=VALUE").stderr;
+    assert!(!format!("{log}{letter}{bad}").contains("sesame"));
+}

@@ -1,0 +1,12 @@
+//! The real binary, on every store.
+
+mod config;
+mod crashes;
+mod dead;
+mod files;
+mod handlers;
+#[cfg(feature = "http")]
+mod http;
+mod rig;
+mod sqlite_file;
+mod work;

@@ -1,0 +1,184 @@
+//! Running the binary in a test's folder.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, Receiver};
+use std::time::{Duration, Instant};
+
+use redrive_testbed::TestStore;
+pub(crate) use rustix::process::Signal;
+use rustix::process::{Pid, WaitOptions, kill_process, waitpid};
+pub(crate) use serde_json::{Value, json};
+
+/// Only a test that has hung waits this long.
+const PATIENCE: Duration = Duration::from_secs(240);
+pub(crate) const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples");
+
+/// A `pipe` handler that runs these lines of Python for each `m`, with its `payload`, and answers `outcome`.
+pub(crate) fn pipe_script(body: &str) -> String {
+    let body = body.replace('\n', "\n    ");
+    format!(
+        "import json, os, sys, time\nfor line in sys.stdin:\n    m = json.loads(line); payload = json.loads(m['payload']); outcome = 'done'; more = {{}}\n    {body}\n    print(json.dumps({{'id': m['id'], 'outcome': outcome, **more}}), flush=True)\n"
+    )
+}
+
+pub(crate) struct Output {
+    pub(crate) code: Option<i32>,
+    pub(crate) stdout: String,
+    pub(crate) stderr: String,
+}
+
+/// Each `line` is the arguments as a shell would split them.
+pub(crate) trait Rig {
+    fn command(&self, line: &str) -> Command;
+    fn write(&self, name: &str, content: impl AsRef<[u8]>);
+    fn read(&self, name: &str) -> String;
+
+    fn run(&self, line: &str) -> Output {
+        run(&mut self.command(line))
+    }
+
+    #[track_caller]
+    fn ok(&self, line: &str) -> Output {
+        let output = self.run(line);
+        assert_eq!(output.code, Some(0), "{line}: {}", output.stderr);
+        output
+    }
+
+    /// Checks the exit code, and that the error has these words.
+    #[track_caller]
+    fn fails(&self, line: &str, code: i32, words: &str) -> Output {
+        let output = self.run(line);
+        assert!(
+            output.code == Some(code) && output.stderr.contains(words),
+            "{line}: {:?} {}",
+            output.code,
+            output.stderr
+        );
+        output
+    }
+
+    #[track_caller]
+    fn lines(&self, line: &str) -> Vec<Value> {
+        self.ok(&format!("{line} --json"))
+            .stdout
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
+    }
+
+    #[track_caller]
+    fn json(&self, line: &str) -> Value {
+        self.lines(line).pop().expect("no output")
+    }
+
+    /// The first queue's waiting, ready, running, dead and done.
+    #[track_caller]
+    fn counts(&self) -> [u64; 5] {
+        let stats = self.json("stats");
+        ["waiting", "ready", "running", "dead", "done"]
+            .map(|name| stats["queues"][0][name].as_u64().unwrap_or(0))
+    }
+
+    /// Sends the numbers from 0 as payloads.
+    fn send_numbers(&self, count: u32, flags: &str) {
+        self.write("numbers.jsonl", (0..count).map(|n| format!("{n}\n")).collect::<String>());
+        self.ok(&format!("send job --file numbers.jsonl {flags}"));
+    }
+
+    fn start(&self, line: &str) -> Running {
+        Running::start(&mut self.command(line))
+    }
+}
+
+impl Rig for TestStore {
+    fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_redrive"));
+        command.args(shlex::split(line).unwrap()).current_dir(self.folder()).stdin(Stdio::null());
+        command.env("REDRIVE_STORE", self.url()).env("NO_PROXY", "127.0.0.1");
+        command
+    }
+
+    fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        std::fs::write(self.folder().join(name), content).unwrap();
+    }
+
+    fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.folder().join(name)).unwrap_or_default()
+    }
+}
+
+pub(crate) fn run(command: &mut Command) -> Output {
+    let output = command.output().unwrap();
+    Output {
+        code: output.status.code(),
+        stdout: String::from_utf8(output.stdout).unwrap(),
+        stderr: String::from_utf8_lossy(&output.stderr).into(),
+    }
+}
+
+/// Waits for something that gives no signal.
+#[track_caller]
+pub(crate) fn until(mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < PATIENCE, "it never happened");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// A process that is killed when this is dropped.
+pub(crate) struct Running {
+    child: Child,
+    /// Its stdout and stderr together.
+    lines: Receiver<String>,
+}
+
+impl Running {
+    pub(crate) fn start(command: &mut Command) -> Self {
+        let ((from, to), (line, lines)) = (std::io::pipe().unwrap(), mpsc::channel());
+        let child = command.stdout(to.try_clone().unwrap()).stderr(to).spawn().unwrap();
+        std::thread::spawn(move || {
+            BufReader::new(from).lines().map_while(Result::ok).try_for_each(|text| line.send(text))
+        });
+        Self { child, lines }
+    }
+
+    /// Waits until so many more lines have had these words.
+    pub(crate) fn wait_for(&self, words: &str, count: usize) -> Vec<String> {
+        let lines = std::iter::repeat_with(|| {
+            self.lines.recv_timeout(PATIENCE).unwrap_or_else(|_| panic!("no line had {words:?}"))
+        });
+        lines.filter(|line| line.contains(words)).take(count).collect()
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub(crate) fn wait_until_frozen(&self) {
+        waitpid(Some(Pid::from_child(&self.child)), WaitOptions::UNTRACED).unwrap();
+    }
+
+    pub(crate) fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
+    pub(crate) fn exit_code(mut self) -> Option<i32> {
+        until(|| self.has_ended());
+        self.child.wait().unwrap().code()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+/// Whether the process has ended, counting one that nobody has waited for.
+pub(crate) fn is_gone(id: &str) -> bool {
+    let state = run(Command::new("ps").args(["-o", "stat=", "-p", id.trim()])).stdout;
+    state.trim().is_empty() || state.trim().starts_with('Z')
+}
