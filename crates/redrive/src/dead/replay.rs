@@ -119,8 +119,13 @@ impl Selection {
         let letter = hit.letter.ok_or_else(|| Error::Store("the letter could not be read".into()))?;
         let refused = letter.is_at_limit() && !options.past_limit;
         let (original, sent_at) = (Some(letter.message.id), timestamp(self.client.clock.now()));
-        let message =
-            Message { id: Id::new(), original, sent_at, payload: payload.clone(), ..letter.message.clone() };
+        let message = Message {
+            id: Id::generate(),
+            original,
+            sent_at,
+            payload: payload.clone(),
+            ..letter.message.clone()
+        };
         message.check()?;
         let mut result = Replayed { matched: 1, refused: refused.into(), ..Replayed::default() };
         if refused || options.dry_run {

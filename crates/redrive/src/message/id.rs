@@ -15,7 +15,7 @@ use crate::Error;
 pub struct Id(Uuid);
 
 impl Id {
-    pub(crate) fn new() -> Self {
+    pub(crate) fn generate() -> Self {
         Self(Uuid::now_v7())
     }
 

@@ -102,7 +102,7 @@ impl NewMessage {
     /// Gives it an id and a time. Returns its queue, and what the store takes.
     pub(crate) fn seal(mut self, now: Micros) -> Result<(String, Entry)> {
         self.check()?;
-        self.message.id = Id::new();
+        self.message.id = Id::generate();
         self.message.sent_at = timestamp(now);
         let entry = Entry { due: self.due, ..self.message.entry() };
         Ok((self.message.queue, entry))

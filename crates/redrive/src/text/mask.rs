@@ -187,10 +187,9 @@ fn value_length(before: &str, rest: &str, last: &str) -> Option<usize> {
     } else if before.ends_with("time string (") || before.ends_with('(') && rest.contains("): Failed to open")
     {
         rest.find(')')?
-    } else if before.ends_with("/tmp/") || before.ends_with("url: ") && rest.starts_with('/') {
-        span(rest, is_bare)
-    } else if before.strip_suffix('=').is_some_and(|name| name.ends_with(is_word))
-        && !among(last, BEFORE_FAULT)
+    } else if before.ends_with("/tmp/")
+        || before.ends_with("url: ") && rest.starts_with('/')
+        || before.strip_suffix('=').is_some_and(|name| name.ends_with(is_word)) && !among(last, BEFORE_FAULT)
     {
         span(rest, is_bare)
     } else if !before.ends_with(is_address) {

@@ -86,7 +86,7 @@ mod tests {
     use super::*;
 
     fn read(line: &str) -> Option<(usize, HandlerResult)> {
-        let id = Id::new();
+        let id = Id::generate();
         answer(&line.replace("ID", &id.to_string()), id)
     }
 
@@ -98,7 +98,7 @@ mod tests {
 
     #[test]
     fn passes_over_lines_that_only_look_like_one() {
-        let other = format!(r#"{{"id":"{}","outcome":"done"}}"#, Id::new());
+        let other = format!(r#"{{"id":"{}","outcome":"done"}}"#, Id::generate());
         for line in [
             r#"{"id":"ID","level":"info"}"#,
             r#"{"log":{"id":"ID","outcome":"done"}}"#,

@@ -57,7 +57,7 @@ async fn a_copy_whose_id_is_taken_is_left_out(on: &TestStore) {
         .await;
     let first = claim(5);
     let seq = rig.claim("q", &first).await.claimed[0].seq;
-    let verdict = Verdict::Split(vec![(sent[1].id, "again".into()), (Id::new(), "copy".into())]);
+    let verdict = Verdict::Split(vec![(sent[1].id, "again".into()), (Id::generate(), "copy".into())]);
     rig.settle("q", vec![Settlement { lease: first.lease.token, seq, verdict }]).await;
     assert_eq!(rig.claim("q", &claim(5)).await.claimed[0].body, "copy");
     assert_eq!(

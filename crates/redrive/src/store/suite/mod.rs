@@ -94,7 +94,7 @@ impl Rig {
 
 fn entry(body: impl Into<Vec<u8>>) -> Entry {
     Entry {
-        id: Id::new(),
+        id: Id::generate(),
         priority: 0,
         key: None,
         order_key: None,

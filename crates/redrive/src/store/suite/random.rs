@@ -90,7 +90,7 @@ impl<'a> Driver<'a> {
 
     fn id(&mut self) -> Id {
         let known = self.model.items.choose(&mut self.random).map(|item| item.id);
-        known.filter(|_| self.random.random_bool(0.05)).unwrap_or_else(Id::new)
+        known.filter(|_| self.random.random_bool(0.05)).unwrap_or_else(Id::generate)
     }
 
     async fn step(&mut self) {
@@ -152,7 +152,7 @@ impl<'a> Driver<'a> {
             8 | 9 => Verdict::Dead { death: self.death(), progress },
             10 => Verdict::Hold { progress },
             _ => Verdict::Split(
-                (0..self.random.random_range(1..4)).map(|_| (Id::new(), self.bytes())).collect(),
+                (0..self.random.random_range(1..4)).map(|_| (Id::generate(), self.bytes())).collect(),
             ),
         }
     }
