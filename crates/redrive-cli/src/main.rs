@@ -7,6 +7,7 @@ mod input;
 mod output;
 mod policy;
 mod select;
+mod table;
 mod values;
 
 use std::io::{self, ErrorKind};

@@ -6,7 +6,6 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::Result;
-use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement, Width, presets};
 use indicatif::{HumanCount, MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use jiff::Timestamp;
 use serde::Serialize;
@@ -97,46 +96,6 @@ impl Out {
     }
 }
 
-/// Columns with no rules. On a terminal the last one wraps; ids and numbers never do.
-pub(crate) struct Table(comfy_table::Table);
-
-impl Table {
-    /// A heading that starts with `>` is of a column of numbers.
-    pub(crate) fn new(headings: &[&str]) -> Self {
-        let mut table = comfy_table::Table::new();
-        table.load_style(presets::NOTHING).set_content_arrangement(ContentArrangement::Dynamic);
-        table.set_header(headings.iter().map(|heading| heading.trim_start_matches('>')));
-        for (at, column) in table.column_iter_mut().enumerate() {
-            let wraps = at + 1 == headings.len() && !headings[at].starts_with('>');
-            column.set_padding((0, 2)).set_constraint(if wraps {
-                ColumnConstraint::LowerBoundary(Width::Fixed(32))
-            } else {
-                ColumnConstraint::ContentWidth
-            });
-            column.set_cell_alignment(if headings[at].starts_with('>') {
-                CellAlignment::Right
-            } else {
-                CellAlignment::Left
-            });
-        }
-        Self(table)
-    }
-
-    pub(crate) fn row(&mut self, cells: &[&dyn Display]) {
-        self.0.add_row(cells.iter().map(|cell| plain(&cell.to_string())));
-    }
-
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-}
-
-impl Display for Table {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.0.trim_fmt())
-    }
-}
-
 /// Spells out control characters, and those that reorder the text around them.
 pub(crate) fn plain(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
@@ -168,7 +127,9 @@ pub(crate) fn gist(kind: &str, error: &str) -> String {
 pub(crate) fn labelled(kind: &str, error: &str) -> String {
     match (kind, error) {
         (_, "") => kind.into(),
-        ("error", _) => error.into(),
+        _ if kind == "error" || error.strip_prefix(kind).is_some_and(|rest| rest.starts_with(':')) => {
+            error.into()
+        }
         _ => format!("{kind}: {error}"),
     }
 }

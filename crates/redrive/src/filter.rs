@@ -1,6 +1,7 @@
 //! Picking messages and dead letters.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use jiff::Timestamp;
 
@@ -88,7 +89,8 @@ impl<'a> Subject<'a> {
             handler: died.map_or(&message.split_for, |died| &died.handler).as_deref(),
             cause: died.map(|died| dead::cause_of(&message.type_name, died)),
             reason: died.map(|died| died.reason),
-            failed_at: last.map(|last| last.at),
+            failed_at: last
+                .and_then(|last| last.at.checked_add(Duration::from_millis(last.duration_ms)).ok()),
             error: last.map_or(["", ""], |last| [&last.error_kind, &last.error]),
         }
     }
@@ -97,8 +99,15 @@ impl<'a> Subject<'a> {
         let Message { type_name, key, order_key, original, headers, payload, .. } = self.message;
         let (text, payload, original) =
             (text.to_lowercase(), String::from_utf8_lossy(payload), original.map(|id| id.to_string()));
-        let names =
-            [key, order_key, &original].into_iter().flatten().chain([type_name]).chain(headers.values());
+        // Many programs write ë as \u00eb, and / as \/.
+        let unescaped = payload
+            .contains('\\')
+            .then(|| crate::text::json_pieces(&payload).map(|(piece, _)| piece).collect());
+        let names = [key, order_key, &original, &unescaped]
+            .into_iter()
+            .flatten()
+            .chain([type_name])
+            .chain(headers.values());
         self.error
             .into_iter()
             .chain(names.map(String::as_str))

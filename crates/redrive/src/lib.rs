@@ -27,8 +27,11 @@
 //! [`Failure`], the handler's [`Retry`] policy decides whether the message waits or becomes a
 //! [`dead`] letter.
 
-// With no store, nothing reads what the engine hands to one.
-#![cfg_attr(not(feature = "sqlite"), allow(dead_code))]
+// Each store uses its own share of what the engine offers. The build with all of them finds what none uses.
+#![cfg_attr(
+    not(all(feature = "sqlite", feature = "postgres", feature = "redis", feature = "command")),
+    allow(dead_code)
+)]
 
 mod client;
 pub mod dead;
@@ -37,6 +40,8 @@ mod filter;
 pub mod handler;
 pub mod limits;
 mod message;
+#[cfg(feature = "postgres")]
+pub mod postgres;
 mod rate;
 mod retry;
 pub mod stats;

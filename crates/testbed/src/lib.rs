@@ -1,47 +1,77 @@
 //! Private stores for Redrive's own tests, and the macro that runs a test on each kind.
+//!
+//! Each store has servers of its own on loopback, so a test may kill and restart them.
+
+mod proxy;
+mod server;
+mod services;
 
 use std::path::Path;
+use std::sync::Mutex;
 
 use tempfile::TempDir;
 
-/// Makes a test of each `async fn(&TestStore)` or `fn(&TestStore)` on every kind of store.
+pub use self::proxy::Proxy;
+use self::server::Server;
+
+/// The password of every server that has one.
+pub const PASSWORD: &str = "open-sesame";
+
+/// Makes a test of each `fn(&TestStore)` on SQLite, PostgreSQL and Redis.
+///
+/// After `async:` they are async functions. A list in brackets first names other constructors of
+/// [`TestStore`] to use. Tests that need a server are ignored unless asked for.
 #[macro_export]
 macro_rules! on_every_store {
-    (async: $($test:ident),+ $(,)?) => {
-        $crate::on_every_store!(@kinds [#[tokio::test(flavor = "multi_thread", worker_threads = 2)]] [async] [.await] $($test)+);
+    ([$($kind:ident),+] async: $($test:ident),+ $(,)?) => {
+        $crate::on_every_store!(@kinds [$($kind)+] ([#[tokio::test(flavor = "multi_thread", worker_threads = 2)]] [async] [.await]) [$($test)+]);
     };
-    ($($test:ident),+ $(,)?) => {
-        $crate::on_every_store!(@kinds [#[test]] [] [] $($test)+);
+    ([$($kind:ident),+] $($test:ident),+ $(,)?) => {
+        $crate::on_every_store!(@kinds [$($kind)+] ([#[test]] [] []) [$($test)+]);
     };
-    (@kinds $attribute:tt $async:tt $await:tt $($test:ident)+) => {
-        mod sqlite {
-            $($crate::on_every_store!(@one $attribute [] $async $await sqlite $test);)+
-        }
+    (@kinds [$($kind:ident)+] $how:tt $tests:tt) => {
+        $($crate::on_every_store!(@kind $kind $how $tests);)+
     };
-    (@one [$($attribute:tt)*] [$($ignore:tt)*] [$($async:tt)*] [$($await:tt)*] $kind:ident $test:ident) => {
+    (@kind sqlite $how:tt [$($test:ident)+]) => {
+        mod sqlite { $($crate::on_every_store!(@one $how [] sqlite $test);)+ }
+    };
+    (@kind $kind:ident $how:tt [$($test:ident)+]) => {
+        mod $kind { $($crate::on_every_store!(@one $how [#[ignore = "needs a server: run scripts/test"]] $kind $test);)+ }
+    };
+    (@one ([$($attribute:tt)*] [$($async:tt)*] [$($await:tt)*]) [$($ignore:tt)*] $kind:ident $test:ident) => {
         $($attribute)* $($ignore)*
         $($async)* fn $test() {
             super::$test(&$crate::TestStore::$kind()) $($await)*;
         }
+    };
+    ($($tests:tt)+) => {
+        $crate::on_every_store!([sqlite, postgres, redis] $($tests)+);
     };
 }
 
 /// An empty store that goes away when this is dropped.
 pub struct TestStore {
     url: String,
+    /// The first is the one that an outage kills.
+    servers: Mutex<Vec<Server>>,
     folder: TempDir,
 }
 
 /// The store takes no writes until this is dropped.
-pub struct Outage {
-    _lock: rusqlite::Connection,
+pub struct Outage<'a> {
+    store: &'a TestStore,
+    lock: Option<rusqlite::Connection>,
 }
 
 impl TestStore {
+    fn new(url: String, servers: Vec<Server>) -> Self {
+        Self { url, servers: Mutex::new(servers), folder: TempDir::new().unwrap() }
+    }
+
     /// A SQLite file that does not exist yet.
     pub fn sqlite() -> Self {
-        let folder = TempDir::new().unwrap();
-        Self { url: format!("sqlite://{}/store.db", folder.path().display()), folder }
+        let store = Self::new(String::new(), Vec::new());
+        Self { url: format!("sqlite://{}/store.db", store.folder().display()), ..store }
     }
 
     /// Its URL.
@@ -54,17 +84,28 @@ impl TestStore {
         self.folder.path()
     }
 
+    /// Kills the server, or holds SQLite's write lock.
+    pub fn outage(&self) -> Outage<'_> {
+        let lock = self.servers.lock().unwrap().first_mut().map(Server::kill).is_none().then(|| {
+            let lock = rusqlite::Connection::open(self.folder().join("store.db")).unwrap();
+            lock.execute_batch("PRAGMA busy_timeout = 60000; BEGIN IMMEDIATE").unwrap();
+            lock
+        });
+        Outage { store: self, lock }
+    }
+
     /// Runs the function while no process is in the middle of a write, as when freezing one: a process
     /// that is frozen with SQLite's lock holds up all the others.
     pub fn between_writes(&self, act: impl FnOnce()) {
-        let _lock = self.outage();
+        let _lock = self.url.starts_with("sqlite").then(|| self.outage());
         act();
     }
+}
 
-    /// Takes the store down.
-    pub fn outage(&self) -> Outage {
-        let lock = rusqlite::Connection::open(self.folder().join("store.db")).unwrap();
-        lock.execute_batch("PRAGMA busy_timeout = 60000; BEGIN IMMEDIATE").unwrap();
-        Outage { _lock: lock }
+impl Drop for Outage<'_> {
+    fn drop(&mut self) {
+        if self.lock.is_none() && !std::thread::panicking() {
+            self.store.servers.lock().unwrap()[0].start();
+        }
     }
 }

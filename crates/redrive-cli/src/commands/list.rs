@@ -6,8 +6,9 @@ use redrive::{Pending, State};
 use serde_json::json;
 
 use super::{App, ROWS};
-use crate::output::{Table, gist, note, time};
+use crate::output::{gist, note, time};
 use crate::select::Filters;
+use crate::table::Table;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -33,7 +34,7 @@ pub(super) async fn run(app: &mut App, args: Args) -> Result<()> {
     });
     let rows = args.filters.limit.unwrap_or(ROWS);
     let mut list = app.open().await?.list(args.filters.filter().limit(rows.saturating_add(1)), state).await?;
-    let mut table = Table::new(&["ID", "QUEUE", "TYPE", "STATE", "DUE", ">ATTEMPTS", "LAST ERROR"]);
+    let mut table = Table::new(&["ID", "QUEUE?", "TYPE", "STATE", "DUE?", ">ATTEMPTS", "LAST ERROR"]);
     for _ in 0..rows {
         let Some(Pending { message, state, blocked, due_at, attempts, replays, history, .. }) =
             list.next().await?

@@ -7,8 +7,9 @@ use serde_json::json;
 
 use super::App;
 use crate::invalid;
-use crate::output::{Table, counted, span};
+use crate::output::{counted, span};
 use crate::policy::Policy;
+use crate::table::Table;
 
 /// A table longer than this is read by nobody. `--json` gives every line.
 const ROWS: u64 = 1000;

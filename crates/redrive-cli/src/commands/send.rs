@@ -10,7 +10,7 @@ use serde_json::json;
 use super::App;
 use crate::input::messages::{self, LONGEST_LINE, Options};
 use crate::input::{self, Spool};
-use crate::output::{counted, number, progress};
+use crate::output::{counted, note, number, progress};
 use crate::values::{self, At, Span};
 
 #[derive(clap::Args)]
@@ -64,7 +64,16 @@ pub(super) async fn run(app: &mut App, args: Args) -> Result<()> {
 
     let payload = match payload.unwrap_or_default() {
         dash if dash == "-" => input::raw_payload(Path::new("-"))?,
-        text => text.into_encoded_bytes(),
+        text => {
+            if Path::new(&text).extension().is_some_and(|kind| kind == "json" || kind == "jsonl")
+                && Path::new(&text).is_file()
+            {
+                note(
+                    "warning: the payload is the name of a file; use --file to send its lines, or - to send stdin",
+                );
+            }
+            text.into_encoded_bytes()
+        }
     };
     let remark = if payload.is_empty() { ", with no payload" } else { "" };
     let sent = app

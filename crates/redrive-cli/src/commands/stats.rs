@@ -6,7 +6,8 @@ use anyhow::Result;
 use redrive::stats::{BreakerState, QueueStats, ServedBy};
 
 use super::App;
-use crate::output::{Table, number, span, time};
+use crate::output::{number, span, time};
+use crate::table::Table;
 
 pub(super) async fn run(app: &mut App) -> Result<()> {
     let stats = app.open().await?.stats().await?;
@@ -23,7 +24,7 @@ pub(super) async fn run(app: &mut App) -> Result<()> {
         ">READY",
         ">RUNNING",
         ">DEAD",
-        ">DONE",
+        ">DONE?",
         ">OLDEST READY",
         ">WORKERS",
         "NOTES",

@@ -121,6 +121,14 @@ fn expand(mut text: &str) -> Result<String, String> {
 
 /// Rewrites serde's "unknown field `a`, expected one of `b`, `c`".
 fn with_nearest(message: &str) -> String {
+    // The string may be a secret.
+    if let Some((_, expected)) =
+        message.strip_prefix("invalid type: string ").and_then(|rest| rest.rsplit_once(", expected "))
+    {
+        return format!("expected {expected}, not a string")
+            .replace("a map", "a table")
+            .replace("a sequence", "a list");
+    }
     let Some((unknown, known)) =
         message.strip_prefix("unknown field `").and_then(|rest| rest.rsplit_once("`, expected "))
     else {

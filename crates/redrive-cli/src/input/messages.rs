@@ -70,6 +70,8 @@ fn even_null<'de, D: Deserializer<'de>>(from: D) -> Result<Option<&'de RawValue>
 pub(crate) fn explain(error: &serde_json::Error, shape: &str) -> String {
     let text = error.to_string();
     let what = text.rsplit_once(" at line ").map_or(&*text, |(what, _)| what);
+    // Serde would list every spelling of every field.
+    let what = what.split(", expected one of").next().unwrap_or(what);
     match error.is_data() {
         true => format!("{what} (column {}); {shape}", error.column()),
         false => format!(

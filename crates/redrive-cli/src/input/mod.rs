@@ -66,7 +66,12 @@ pub(crate) fn edited_payload(path: &Path) -> Result<Vec<u8>> {
     let lines: Vec<_> =
         text.split(|byte| b"\r\n".contains(byte)).filter(|line| !line.trim_ascii().is_empty()).collect();
     let json = lines.join(&b'\n').trim_ascii().to_vec();
-    let looks_like_json = json.iter().find(|byte| **byte != 0).is_none_or(|first| b"{[".contains(first));
+    let opens = |line: &&[u8]| {
+        line.iter().find(|byte| **byte != 0 && **byte != b' ').is_some_and(|first| b"{[".contains(first))
+    };
+    let is_text = str::from_utf8(&json).is_ok();
+    let looks_like_json =
+        json.is_empty() || lines.iter().take(if is_text { usize::MAX } else { 1 }).any(opens);
     let why = match str::from_utf8(&json)
         .ok()
         .filter(|json| !json.contains('\0'))

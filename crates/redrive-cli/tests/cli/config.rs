@@ -87,6 +87,7 @@ fn a_mistake_is_named_with_its_line() {
         ("[handlers.a]\nexec = 'true'\npipe = 'true'", "[handlers.a]: give exactly one of"),
         ("[handlers.a]\nexec = 'true'\nmethod = 'PUT'", "method is for http handlers"),
         ("[schedules.a]\ncron = 'daily'\ntype = 't'", "the schedule \"a\""),
+        ("[handlers.a]\nheaders = 'Bearer sesame'", "line 2: expected a table, not a string"),
         ("", "there is no handler"),
     ] {
         on.write("c.toml", file);

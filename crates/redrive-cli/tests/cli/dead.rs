@@ -65,6 +65,8 @@ fn lists_and_filters(on: &TestStore) {
     }
     assert_eq!(on.json("dead list --latest --limit 1"), all[59]);
     on.fails("dead show 019b76da-a800-7c3e-9f1a-5d2c8e4b6a70", 1, "has no message");
+    on.ok(r#"send job '"Zo\u00eb a\/b"'"#);
+    assert_eq!(on.lines("list --search 'zoë a/b'").len(), 1);
     on.fails("dead list --cause nope", 2, "12 hex digits");
 }
 

@@ -36,7 +36,7 @@ fn exec_gets_the_message_and_no_secret(on: &TestStore) {
 
 fn exec_maps_exit_codes(on: &TestStore) {
     on.write("in.jsonl", format!("0\n65\n3\n4\n127\n\"{}\"\n", "x".repeat(1 << 20)));
-    on.write("h.sh", "code=$(head -c 3); case $code in '\"xx') exit 0;; 127) no-such-command;; esac; printf 'bad\\0\\377' >&2; exit $code");
+    on.write("h.sh", "code=$(head -c 3); case $code in '\"xx') exit 0;; 127) exec sh -c no-such-command;; esac; printf 'bad\\0\\377' >&2; exit $code");
     let summary = on.json("work --input in.jsonl --exec 'sh h.sh' --attempts 2 --delay 1ms --permanent-on 3 --discard-on 4 --until-empty");
     assert_eq!((&summary["done"], &summary["discarded"]), (&json!(2), &json!(1)));
     let mut dead: Vec<_> = on
@@ -58,13 +58,18 @@ fn a_command_that_cannot_start_stops_the_worker(on: &TestStore) {
     for handler in [
         "--exec no-such-command",
         "--exec ./plain.sh",
-        "--exec 'if ('",
+        "--exec 'php missing.php'",
+        "--exec 'bash missing.sh'",
         "--exec 'python3 missing.py'",
         "--pipe no-such-command",
         "--pipe 'python3 missing.py'",
     ] {
         on.fails(&format!("work {handler} --attempts 1 --until-empty"), 1, "cannot start");
     }
+    on.fails("work --exec 'if ('", 2, "cannot start");
+    let (_, closed) = std::io::pipe().unwrap();
+    let output = run(on.command("work --exec 'echo hello' --attempts 1 --until-empty").stdout(closed));
+    assert!(output.code == Some(1) && output.stderr.contains("stdout is closed"));
     on.fails("work --exec ' '", 2, "empty");
     assert!(
         on.counts() == [0, 50, 0, 0, 0] && on.lines("list").iter().all(|message| message["attempts"] == 0)

@@ -137,4 +137,16 @@ fn no_secret_of_the_url_is_shown(on: &TestStore) {
     let bad = on.fails("work --http ftp://me:sesame@host", 2, "URL is not valid").stderr
         + &on.fails("work --http http://host --header 'A: sesame'", 2, "NAME=VALUE").stderr;
     assert!(!format!("{log}{letter}{bad}").contains("sesame"));
+
+    on.ok("send job '401|\r\nbad key letmeinplease at /hook/letmeinagain'");
+    on.ok(&format!(
+        "work --http {}/letmeinagain --header 'Authorization=Bearer letmeinplease' --until-empty",
+        endpoint().0
+    ));
+    assert!(
+        on.json("dead list --latest --limit 1")["error"]
+            .as_str()
+            .unwrap()
+            .starts_with("bad key * at /hook/*")
+    );
 }

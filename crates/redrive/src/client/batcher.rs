@@ -4,6 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tokio::runtime::{self, Handle};
 use tokio::sync::oneshot;
 
 use super::send::admit_new;
@@ -12,9 +13,12 @@ use crate::{Error, Result, Sent};
 
 type Waiter = (Entry, oneshot::Sender<Result<Sent>>);
 
+/// A queue, on one runtime: one that is not being driven must not hold up the sends of another.
+type Line = (runtime::Id, String);
+
 /// A queue is listed while a task drains it.
 #[derive(Default)]
-pub(super) struct Batcher(Mutex<HashMap<String, VecDeque<Waiter>>>);
+pub(super) struct Batcher(Mutex<HashMap<Line, VecDeque<Waiter>>>);
 
 impl Batcher {
     pub(super) async fn send(
@@ -23,7 +27,7 @@ impl Batcher {
         queue: String,
         entry: Entry,
     ) -> Result<Sent> {
-        let (reply, result) = oneshot::channel();
+        let ((reply, result), queue) = (oneshot::channel(), (Handle::current().id(), queue));
         let is_first = {
             let mut queues = self.0.lock();
             match queues.get_mut(&queue) {
@@ -46,7 +50,7 @@ impl Batcher {
 
 struct Drain {
     batcher: Arc<Batcher>,
-    queue: String,
+    queue: Line,
     listed: bool,
 }
 
@@ -56,7 +60,7 @@ impl Drain {
         while let Some(batch) = self.next_batch() {
             let Some(store) = store.upgrade() else { return };
             let (entries, replies): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
-            let results = admit_new(&*store, &self.queue, entries, None).await;
+            let results = admit_new(&*store, &self.queue.1, entries, None).await;
             drop(store);
             match results {
                 Ok(results) => results
@@ -84,7 +88,7 @@ impl Drain {
 }
 
 impl Drop for Drain {
-    /// If its runtime shuts down, the client must still work on another.
+    /// If its runtime shuts down, those who wait are told.
     fn drop(&mut self) {
         if self.listed {
             self.batcher.0.lock().remove(&self.queue);

@@ -17,7 +17,8 @@ use crate::store::{self, Options, Store};
 use crate::time::Clock;
 use crate::{Result, Worker};
 
-/// Connects to the store at a URL such as `sqlite://jobs.db`, creating it if there is none.
+/// Connects to the store at a URL such as `sqlite://jobs.db`, `postgres://db/shop` or `redis://cache`,
+/// creating it if there is none.
 pub async fn connect(url: &str) -> Result<Client> {
     Client::new(url, Options { create: true, ..Options::default() }).await
 }
@@ -34,25 +35,19 @@ pub async fn open(url: &str) -> Result<Client> {
 pub struct Client {
     pub(crate) store: Arc<dyn Store>,
     pub(crate) clock: Clock,
-    url: Arc<str>,
+    /// It may hold a password.
+    pub(crate) url: Option<Arc<str>>,
     batcher: Arc<Batcher>,
 }
 
 impl Client {
     pub(crate) async fn new(url: &str, options: Options) -> Result<Self> {
         let clock = options.clock.clone();
-        Ok(Self {
-            store: store::open(url, options).await?,
-            clock,
-            url: url.trim().into(),
-            batcher: Arc::default(),
-        })
+        Ok(Self::with_store(store::open(url, options).await?, clock, Some(url.trim())))
     }
 
-    /// It may hold a password.
-    #[cfg_attr(not(feature = "command"), expect(dead_code))]
-    pub(crate) fn url(&self) -> &str {
-        &self.url
+    pub(crate) fn with_store(store: Arc<dyn Store>, clock: Clock, url: Option<&str>) -> Self {
+        Self { store, clock, url: url.map(Into::into), batcher: Arc::default() }
     }
 
     /// A worker with no handlers yet.

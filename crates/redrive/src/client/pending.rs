@@ -12,7 +12,7 @@ use crate::dead::{self, Letter};
 use crate::filter::Subject;
 use crate::message::{Died, Record};
 use crate::store::{self, BATCH_BYTES, BATCH_COUNT, Cancellation, Cursor, Lookup, Shelf, Stored};
-use crate::time::{Micros, timestamp};
+use crate::time::{Micros, timestamp, to_milli};
 use crate::{Attempt, Filter, Id, Message, Reason, Result};
 
 /// The state of a message that is not dead.
@@ -99,7 +99,7 @@ impl Seen {
 
     /// A replayed letter that has not yet run keeps its cause and its count of replays, so that
     /// cancelling it undoes the replay.
-    fn cancellation(&self, Record { message, progress, .. }: Record) -> Cancellation {
+    fn cancellation(&self, Record { message, progress, .. }: Record, began: Micros) -> Cancellation {
         let died = progress.died.clone().unwrap_or_else(|| {
             let last = progress.history.last().map(|last| (last.error_kind.clone(), last.error.clone()));
             let (error_kind, error) =
@@ -113,7 +113,18 @@ impl Seen {
             }
         });
         let (death, progress) = dead::bury(&message, progress, Died { reason: Reason::Cancelled, ..died });
-        Cancellation { seq: self.stored.seq, due: self.stored.due, place: self.stored.place, death, progress }
+        // A replay goes by the time of failure, and the front of an order key is cancelled last.
+        let failed_at = to_milli(began) + if self.shelf == Shelf::Blocked { 1000 } else { 0 };
+        Cancellation {
+            failed_at,
+            seq: self.stored.seq,
+            id: message.id,
+            priority: message.priority,
+            due: self.stored.due,
+            place: self.stored.place,
+            death,
+            progress,
+        }
     }
 }
 
@@ -239,6 +250,9 @@ impl Client {
                 }
             }
         }
+        list.page
+            .make_contiguous()
+            .sort_by_key(|seen| (seen.queue.clone(), seen.stored.place, seen.stored.seq));
         Ok(list)
     }
 
@@ -257,12 +271,13 @@ impl Client {
     pub async fn cancel(&self, filter: Filter) -> Result<u64> {
         let mut list = self.on_shelves(filter, None, &CANCEL_ORDER).await?;
         let (mut cancelled, mut next) = (0, list.next_match().await?);
+        let began = next.as_ref().map_or(0, |(seen, _)| seen.now);
         while let Some(queue) = next.as_ref().map(|(seen, _)| seen.queue.clone()) {
             let (mut batch, mut bytes) = (Vec::new(), 0);
             while let Some((seen, record)) = next
                 .take_if(|(seen, _)| seen.queue == queue && batch.len() < BATCH_COUNT && bytes < BATCH_BYTES)
             {
-                let cancellation = seen.cancellation(record);
+                let cancellation = seen.cancellation(record, began);
                 bytes += cancellation.progress.len();
                 batch.push(cancellation);
                 next = list.next_match().await?;

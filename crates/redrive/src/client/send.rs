@@ -12,8 +12,8 @@ use crate::{Error, IntoMessage, NewMessage, Result, Sent};
 /// A message that is sent when this is awaited. By then it is on disk.
 #[must_use = "a message is not sent until this is awaited"]
 pub struct Sending<'a> {
-    client: &'a Client,
-    message: Result<NewMessage>,
+    pub(crate) client: &'a Client,
+    pub(crate) message: Result<NewMessage>,
 }
 
 impl Sending<'_> {

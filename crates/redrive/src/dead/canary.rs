@@ -19,7 +19,7 @@ const POLL: Duration = Duration::from_millis(50);
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "result", rename_all = "snake_case")]
 pub enum Canary {
-    /// Its handlers ended every letter at the first attempt.
+    /// Every letter was done at its first attempt.
     Passed,
     /// One failed. It goes on under its retry policy.
     Failed {
@@ -30,6 +30,8 @@ pub enum Canary {
         /// The error's text.
         error: String,
     },
+    /// A message of their queues was discarded meanwhile. It may have been one of them, and then the rest would be too.
+    Discarded,
     /// One had not finished in time. It stays in its queue.
     TimedOut {
         /// The message that had not finished.
@@ -46,6 +48,8 @@ impl From<Letter> for Canary {
 pub(super) struct Watch<'a> {
     client: &'a Client,
     since: Micros,
+    /// How many messages the letters' queues had discarded by then.
+    discarded: u64,
     /// The queue and id of each message that has not been seen to end.
     open: Vec<(Arc<str>, Id)>,
     /// The letters themselves, as opposed to copies that they were split into.
@@ -57,8 +61,14 @@ pub(super) struct Watch<'a> {
 impl<'a> Watch<'a> {
     /// Call it while the letters are still dead.
     pub(super) async fn new(client: &'a Client, picks: &[Pick], since: Micros) -> Result<Self> {
-        let mut watch =
-            Self { client, since, open: Vec::new(), letters: BTreeSet::new(), names: BTreeSet::new() };
+        let mut watch = Self {
+            client,
+            since,
+            discarded: 0,
+            open: Vec::new(),
+            letters: BTreeSet::new(),
+            names: BTreeSet::new(),
+        };
         for Pick { part, spot, .. } in picks {
             if let Some(stored) = client.store.load(&part.queue, vec![*spot]).await?.pop().flatten() {
                 watch.names.insert(Letter::read(&part.queue, spot, &stored).message.type_name);
@@ -66,6 +76,7 @@ impl<'a> Watch<'a> {
             }
         }
         watch.letters.extend(watch.open.iter().cloned());
+        watch.discarded = watch.count_discarded().await?;
         let served = watch.learn_names().await?;
         for queue in watch
             .letters
@@ -77,6 +88,14 @@ impl<'a> Watch<'a> {
             tracing::warn!(queue, "the canary waits for a worker: none serves its queue");
         }
         Ok(watch)
+    }
+
+    async fn count_discarded(&self) -> Result<u64> {
+        let queues = self.client.store.queues().await?.into_iter();
+        Ok(queues
+            .filter(|counts| self.letters.iter().any(|(queue, _)| **queue == counts.name))
+            .map(|counts| counts.discarded)
+            .sum())
     }
 
     /// Returns the queues that have a worker.
@@ -119,6 +138,7 @@ impl<'a> Watch<'a> {
                 .collect();
             match self.open.first() {
                 _ if !copies.is_empty() => self.open.extend(copies),
+                None if self.count_discarded().await? > self.discarded => return Ok(Canary::Discarded),
                 None => return self.check_dead_copies().await,
                 Some((_, id)) if start.elapsed() >= timeout => return Ok(Canary::TimedOut { id: *id }),
                 // Finding a message in a long queue is slow, and should not keep the store busy.

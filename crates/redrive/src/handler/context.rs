@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
+use crate::store::{Seq, Token};
 use crate::{Client, Id, Message};
 
 /// The message and the attempt that a handler is running. It is cheap to clone.
@@ -19,6 +20,7 @@ pub(crate) struct Attempted {
     pub(crate) max_attempts: u32,
     pub(crate) replays: u32,
     pub(crate) handler: Option<Arc<str>>,
+    pub(crate) held_as: (Token, Seq),
     pub(crate) shared: Arc<Shared>,
     /// Made when first asked for: most handlers never do.
     pub(crate) cancellation: OnceLock<CancellationToken>,

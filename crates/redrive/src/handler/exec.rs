@@ -1,8 +1,10 @@
 //! A command for each attempt.
 
+use std::path::Path;
 use std::process::ExitStatus;
 
 use futures_util::future::BoxFuture;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
@@ -86,11 +88,18 @@ impl Exec {
     }
 
     fn outcome(&self, status: ExitStatus, error: String) -> HandlerResult {
+        if status.success() {
+            return Ok(());
+        }
+        if let Some(why) = never_started(&self.shell.line, status, error.lines().next().unwrap_or_default()) {
+            return Err(cannot_start(&why));
+        }
+        if is_stdout_closed() {
+            return Err(Failure::cannot_start(
+                "the worker's stdout is closed, which fails its handler's command; keep it open".into(),
+            ));
+        }
         let verb = match status.code().map(|code| code as u8) {
-            Some(0) => return Ok(()),
-            Some(code) if never_started(code, &error, &self.shell.line) => {
-                return Err(cannot_start(error.lines().next().unwrap_or_default()));
-            }
             Some(code) if self.discard.contains(&code) => Verb::Discard,
             Some(code) if self.permanent.contains(&code) => Verb::PERMANENT,
             _ => Verb::RETRY,
@@ -99,28 +108,35 @@ impl Exec {
     }
 }
 
-/// Whether the shell, the `env` of a `#!` line or an interpreter gave up before the handler ran. The
-/// same codes from inside a script may be one message's fault, and must not stop every worker that meets it.
-fn never_started(code: u8, error: &str, command: &str) -> bool {
-    let is_from = |programs: &[&str]| programs.iter().any(|program| error.starts_with(program));
-    let names_a_word_of_the_command = || {
-        command
-            .split_whitespace()
-            .skip(1)
-            .any(|word| word.contains('.') && error.contains(word.trim_start_matches("./")))
+/// Why the command failed before the handler could run, if it did. The same exit codes from a tool that
+/// the handler calls may be one message's fault, and must not stop every worker that meets it.
+fn never_started(command: &str, status: ExitStatus, complaint: &str) -> Option<String> {
+    const INTERPRETERS: [&str; 7] = ["bash", "node", "perl", "php", "python", "ruby", "sh"];
+    let is_path = |word: &str| {
+        word.contains('.')
+            && !word.starts_with('-')
+            && word.chars().all(|c| c.is_alphanumeric() || "./_-".contains(c))
     };
-    match code {
-        126 | 127 => is_from(&["sh: ", "env: ", "/usr/bin/env: "]),
-        2 if is_from(&["sh: "]) => {
-            ["yntax error", "0: cannot open", "Can't open"].iter().any(|words| error.contains(words))
-        }
-        2 => {
-            error.contains(": can't open file '")
-                && error.lines().count() == 1
-                && names_a_word_of_the_command()
-        }
-        _ => false,
+    let words: Vec<_> = command.split_whitespace().collect();
+    if let [program, script, ..] = words[..]
+        && INTERPRETERS.contains(&program.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'))
+        && is_path(script)
+        && !Path::new(script).exists()
+    {
+        return Some(format!("there is no file {script}"));
     }
+    let is_in_command = |part: &str| {
+        part.parse::<u32>().is_err() && words.iter().any(|word| word.trim_matches(['"', '\'', ';']) == part)
+    };
+    let is_ours = complaint.split(": ").skip(1).any(is_in_command) || complaint.starts_with("/usr/bin/env: ");
+    (matches!(status.code(), Some(126 | 127)) && is_ours).then(|| complaint.into())
+}
+
+/// As after `redrive work | head`. Every command that prints would fail.
+fn is_stdout_closed() -> bool {
+    let stdout = std::io::stdout();
+    let mut watched = [PollFd::new(&stdout, PollFlags::OUT)];
+    poll(&mut watched, Some(&Timespec::default())).is_ok() && watched[0].revents().contains(PollFlags::ERR)
 }
 
 impl Run for Exec {

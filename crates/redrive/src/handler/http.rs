@@ -118,7 +118,27 @@ impl Http {
         let client = client.build().map_err(|error| {
             Error::Worker(format!("cannot set up HTTPS: {}; install CA certificates", Failure::from(error)))
         })?;
-        Ok(Endpoint { client, url, method, headers, signer: signer.transpose()?, statuses: self.statuses })
+        let in_url = url
+            .path()
+            .split('/')
+            .chain(url.query().unwrap_or_default().split(['&', '=']))
+            .chain(url.password());
+        let in_headers = self
+            .headers
+            .iter()
+            .filter(|(name, _)| !name.eq_ignore_ascii_case("content-type"))
+            .flat_map(|(_, value)| value.split(' '));
+        // A short word is likelier to be one of the error's own.
+        let secrets = in_url.chain(in_headers).filter(|word| word.len() >= 10).map(String::from).collect();
+        Ok(Endpoint {
+            secrets,
+            client,
+            url,
+            method,
+            headers,
+            signer: signer.transpose()?,
+            statuses: self.statuses,
+        })
     }
 }
 
@@ -134,6 +154,8 @@ struct Endpoint {
     method: Method,
     headers: HeaderMap,
     signer: Option<Hmac<Sha256>>,
+    /// What the configuration may hold of a secret, should a reply repeat it.
+    secrets: Vec<String>,
     statuses: Vec<(u16, Option<Verb>)>,
 }
 
@@ -180,13 +202,20 @@ impl Endpoint {
             )?;
 
         let (status, after) = (reply.status(), retry_after(reply.headers()));
-        // Reading it on success too lets the connection be used again.
+        let Some(verb) = self.verb(status.as_u16()) else {
+            // Reading the body lets the connection be used again, but must not hold up the result.
+            if reply.content_length() != Some(0) {
+                tokio::spawn(read_body(reply));
+            }
+            return Ok(());
+        };
         let body = read_body(reply).await;
-        let Some(verb) = self.verb(status.as_u16()) else { return Ok(()) };
-        let text = if body.trim_ascii().is_empty() {
-            status.canonical_reason().unwrap_or_default().into()
-        } else {
-            String::from_utf8_lossy(&body)
+        let text = match body.trim_ascii() {
+            [] => status.canonical_reason().unwrap_or_default().into(),
+            body => self
+                .secrets
+                .iter()
+                .fold(String::from_utf8_lossy(body).into_owned(), |text, secret| text.replace(secret, "*")),
         };
         Err(Failure::new(verb, format!("HTTP {}", status.as_u16()), text).after(after.unwrap_or_default()))
     }

@@ -58,12 +58,23 @@ impl Shell {
     pub(super) fn check(&self) -> Result<()> {
         // It would succeed on every message, and so drop them all.
         require!(!self.line.trim().is_empty(), "the handler's command is empty; give one to run");
+        if let Ok(parsed) =
+            std::process::Command::new("/bin/sh").arg0("sh").args(["-n", "-c", &self.line]).output()
+        {
+            require!(
+                parsed.status.success(),
+                "the handler's command cannot start: {}; correct it",
+                String::from_utf8_lossy(&parsed.stderr).trim()
+            );
+        }
         Ok(())
     }
 
     pub(super) fn command(&self, ctx: &Context) -> Command {
         let hidden = self.hidden.get_or_init(|| {
-            let holds_url = |value: &OsString| value.to_string_lossy().contains(ctx.client().url());
+            let holds_url = |value: &OsString| {
+                ctx.client().url.as_deref().is_some_and(|url| value.to_string_lossy().contains(url))
+            };
             let named = ["REDRIVE_STORE", "REDRIVE_TOKEN"].map(OsString::from);
             std::env::vars_os()
                 .filter(|(name, value)| named.contains(name) || holds_url(value))

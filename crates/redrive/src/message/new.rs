@@ -99,13 +99,18 @@ impl NewMessage {
         self.message.check()
     }
 
-    /// Gives it an id and a time. Returns its queue, and what the store takes.
-    pub(crate) fn seal(mut self, now: Micros) -> Result<(String, Entry)> {
+    /// Checks it, and gives it an id and a time.
+    pub(crate) fn stamped(mut self, now: Micros) -> Result<Self> {
         self.check()?;
-        self.message.id = Id::generate();
-        self.message.sent_at = timestamp(now);
-        let entry = Entry { due: self.due, ..self.message.entry() };
-        Ok((self.message.queue, entry))
+        (self.message.id, self.message.sent_at) = (Id::generate(), timestamp(now));
+        Ok(self)
+    }
+
+    /// Stamps it. Returns its queue, and what the store takes.
+    pub(crate) fn seal(self, now: Micros) -> Result<(String, Entry)> {
+        let Self { message, due } = self.stamped(now)?;
+        let entry = Entry { due, ..message.entry() };
+        Ok((message.queue, entry))
     }
 }
 

@@ -5,6 +5,12 @@
 //! `suite` holds the tests that every store must pass.
 
 mod bells;
+#[cfg(feature = "postgres")]
+mod postgres;
+#[cfg(feature = "redis")]
+mod redis;
+#[cfg(any(feature = "postgres", feature = "redis"))]
+mod remote;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 #[cfg(test)]
@@ -16,6 +22,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio::sync::watch;
 
+#[cfg(feature = "postgres")]
+pub(crate) use self::postgres::Postgres;
 pub use self::types::Sent;
 pub(crate) use self::types::*;
 pub(crate) use crate::limits::{BATCH_BYTES, BATCH_COUNT};
@@ -65,7 +73,7 @@ pub(crate) trait Store: Send + Sync + 'static {
     async fn pause(&self, queue: &str, paused: bool) -> Result<()>;
 
     /// A page of the messages on one shelf, up to `limit` and [`BATCH_BYTES`]. Ready ones come in
-    /// claim order and waiting ones by due time.
+    /// claim order, waiting ones by due time, and the blocked ones of an order key in its order.
     async fn browse(&self, queue: &str, shelf: Shelf, after: Option<Cursor>, limit: usize) -> Result<Page>;
 
     /// The message with an id, or the dead letters with a key.
@@ -104,6 +112,11 @@ pub(crate) trait Store: Send + Sync + 'static {
     /// are renewed while handlers block it. They are made on the runtime that first uses them.
     fn twin(self: Arc<Self>) -> Arc<dyn Store>;
 
+    #[cfg(feature = "postgres")]
+    fn as_postgres(&self) -> Option<&Postgres> {
+        None
+    }
+
     /// How many rows or entries it holds, apart from those that a queue keeps for good.
     #[cfg(test)]
     async fn records(&self) -> u64;
@@ -121,13 +134,30 @@ pub(crate) async fn open(url: &str, options: Options) -> Result<Arc<dyn Store>> 
     match scheme.to_ascii_lowercase().as_str() {
         #[cfg(feature = "sqlite")]
         "sqlite" => Ok(Arc::new(sqlite::Sqlite::open(rest, options).await?)),
+        #[cfg(feature = "postgres")]
+        "postgres" | "postgresql" => Ok(Arc::new(Postgres::open(url.trim(), options).await?)),
+        #[cfg(feature = "redis")]
+        "redis" | "rediss" => Ok(Arc::new(redis::Redis::open(url.trim(), options).await?)),
         _ => {
             let _ = (rest, options);
             Err(Error::Invalid(
-                "the store URL is not one that this build knows; write it as sqlite://FILE".into(),
+                "the store URL is not one that this build knows; write sqlite://FILE, or with their features postgres://HOST/DATABASE or redis://HOST".into(),
             ))
         }
     }
+}
+
+fn newer_format(store: &str, version: i64) -> Error {
+    Error::Store(format!(
+        "{store} has store format {version}, which this Redrive does not know; upgrade Redrive"
+    ))
+}
+
+/// What became of entries, given the position and the first id of each duplicate.
+fn sent(entries: &[Entry], duplicates: impl Iterator<Item = (usize, crate::Id)>) -> Vec<Sent> {
+    let mut sent: Vec<_> = entries.iter().map(|entry| Sent { id: entry.id, duplicate: false }).collect();
+    duplicates.for_each(|(at, id)| sent[at] = Sent { id, duplicate: true });
+    sent
 }
 
 /// Takes the next batch off a list, by [`BATCH_COUNT`] and [`BATCH_BYTES`].

@@ -134,20 +134,41 @@ pub(crate) enum Verdict {
     Dead { death: Death, progress: Vec<u8> },
     /// These replace it, with its priority, due time, place in the order, key and progress.
     /// Under an order key they run one after another. One whose id is in the queue is left out.
+    /// A copy is not split in its turn, unless it has been revived.
     Split(Vec<(Id, Vec<u8>)>),
     /// It stays in the lease.
     Hold { progress: Vec<u8> },
 }
 
 impl Verdict {
+    pub(crate) fn progress(&self) -> Option<&[u8]> {
+        match self {
+            Self::Done | Self::Discard | Self::Split(_) => None,
+            Self::Return { progress } => progress.as_deref(),
+            Self::Later { progress, .. } | Self::Dead { progress, .. } | Self::Hold { progress } => {
+                Some(progress)
+            }
+        }
+    }
+
     pub(crate) fn size(&self) -> usize {
         match self {
-            Self::Done | Self::Discard | Self::Return { progress: None } => 0,
-            Self::Later { progress, .. }
-            | Self::Return { progress: Some(progress) }
-            | Self::Dead { progress, .. }
-            | Self::Hold { progress } => progress.len(),
             Self::Split(copies) => copies.iter().map(|(_, body)| body.len()).sum(),
+            _ => self.progress().map_or(0, <[u8]>::len),
+        }
+    }
+
+    /// Its name in the code that runs on a server.
+    pub(crate) fn letter(&self) -> u8 {
+        match self {
+            Self::Done => b'd',
+            Self::Discard => b'c',
+            Self::Later { failed: true, .. } => b'r',
+            Self::Later { failed: false, .. } => b'z',
+            Self::Return { .. } => b'b',
+            Self::Dead { .. } => b'x',
+            Self::Split(_) => b's',
+            Self::Hold { .. } => b'h',
         }
     }
 }
@@ -216,8 +237,25 @@ pub(crate) enum Shelf {
     Running,
 }
 
+impl Shelf {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Blocked => "blocked",
+            Self::Waiting => "waiting",
+            Self::Ready => "ready",
+            Self::Running => "running",
+        }
+    }
+
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        [Self::Blocked, Self::Waiting, Self::Ready, Self::Running]
+            .into_iter()
+            .find(|shelf| shelf.name() == name)
+    }
+}
+
 /// Where a page ended, in the store's own terms.
-pub(crate) type Cursor = [i64; 4];
+pub(crate) type Cursor = Vec<u8>;
 
 #[derive(Debug, Default)]
 pub(crate) struct Page {
@@ -242,9 +280,13 @@ pub(crate) enum Found {
 #[derive(Clone, Debug)]
 pub(crate) struct Cancellation {
     pub(crate) seq: Seq,
+    pub(crate) id: Id,
+    pub(crate) priority: i16,
     /// The due time that was read with the progress. Another means that it has run since.
     pub(crate) due: Micros,
     pub(crate) place: i64,
+    /// A whole millisecond.
+    pub(crate) failed_at: Micros,
     pub(crate) death: Death,
     pub(crate) progress: Vec<u8>,
 }
@@ -284,7 +326,7 @@ impl Period {
 
 #[derive(Debug, Default)]
 pub(crate) struct Groups {
-    /// The serial of the queue's latest death.
+    /// No letter of these groups has a later serial, and any that dies from now on will.
     pub(crate) serial: i64,
     pub(crate) groups: Vec<Group>,
 }
@@ -317,4 +359,13 @@ pub(crate) struct Window {
     /// Goes from the latest failure back.
     pub(crate) latest: bool,
     pub(crate) limit: usize,
+}
+
+impl Window {
+    /// The time of failure and the serial to start past, and the time to end at.
+    pub(crate) fn bounds(&self) -> ((Micros, i64), Micros) {
+        let Period { from, to } = self.period;
+        let (start, end) = if self.latest { ((to, i64::MAX), from) } else { ((from, 0), to) };
+        (self.after.map_or(start, |spot| (spot.failed_at, spot.serial)), end)
+    }
 }

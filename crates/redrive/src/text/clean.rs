@@ -7,7 +7,9 @@ pub(super) const CUT: &str = " […] ";
 
 /// Cuts URLs to their origin, escapes NUL, and keeps the head and tail of a long text.
 pub(crate) fn clean_error(text: &str) -> String {
-    fit(origins_only(text.trim()), limits::ERROR)
+    // PHP writes a URL in JSON with its slashes escaped.
+    let unescaped = text.contains(r":\/\/").then(|| text.replace(r"\/", "/"));
+    fit(origins_only(unescaped.as_deref().unwrap_or(text).trim()), limits::ERROR)
 }
 
 pub(crate) fn clean_kind(kind: &str) -> String {

@@ -5,32 +5,55 @@ mod mask;
 #[cfg(test)]
 mod tests;
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 
 pub(crate) use self::clean::{clean_error, clean_kind};
 pub(crate) use self::mask::mask;
 
-/// Blanks each word of a masked error that also stands in one of the payload's values.
+#[derive(PartialEq)]
+pub(crate) enum Piece {
+    Key,
+    Other,
+}
+
+/// JSON as its strings, decoded, and the text between them. Whatever is not JSON is one piece.
+pub(crate) fn json_pieces(text: &str) -> impl Iterator<Item = (Cow<'_, str>, Piece)> {
+    let (mut rest, is_json) = (text, text.trim_start().starts_with(['{', '[', '"']));
+    std::iter::from_fn(move || {
+        let mut strings = serde_json::Deserializer::from_str(rest).into_iter::<String>();
+        if is_json
+            && rest.starts_with('"')
+            && let Some(Ok(string)) = strings.next()
+        {
+            rest = &rest[strings.byte_offset()..];
+            return Some((
+                string.into(),
+                if rest.trim_start().starts_with(':') { Piece::Key } else { Piece::Other },
+            ));
+        }
+        let end = rest.find('"').filter(|end| is_json && *end > 0).unwrap_or(rest.len());
+        let piece = &rest[..end];
+        rest = &rest[end..];
+        (end > 0).then_some((piece.into(), Piece::Other))
+    })
+}
+
+/// Blanks each word of a masked error that also stands in the payload, but for the names of its fields.
 pub(crate) fn without_payload(masked: &str, payload: &[u8]) -> String {
     let is_gap = |c: char| !c.is_alphanumeric();
-    let mut safe: HashSet<&str> = masked.split(is_gap).collect();
-    let mut strike = |value: &str| {
-        value.split(is_gap).filter(|word| word.len() > 2).for_each(|word| _ = safe.remove(word))
+    let is_field = |key: &str| {
+        key.starts_with(|c: char| c.is_ascii_lowercase())
+            && key.chars().all(|c| c.is_ascii_alphabetic() || c == '_')
     };
-
+    let is_telling = |word: &&str| word.len() > 2 || word.starts_with(char::is_uppercase);
+    let mut safe: HashSet<&str> = masked.split(is_gap).collect();
     let payload = String::from_utf8_lossy(payload);
-    let mut rest = payload.trim_start();
-    if rest.starts_with(['{', '[', '"']) {
-        while let Some(start) = rest.find('"') {
-            let mut strings = serde_json::Deserializer::from_str(&rest[start..]).into_iter::<String>();
-            let Some(Ok(string)) = strings.next() else { break };
-            rest = &rest[start + strings.byte_offset()..];
-            if !rest.trim_start().starts_with(':') {
-                strike(&string);
-            }
-        }
+    for (piece, _) in json_pieces(&payload).filter(|(piece, kind)| *kind != Piece::Key || !is_field(piece)) {
+        // An error may quote it with its other letters escaped.
+        let words = piece.split(is_gap).chain(piece.split(|c: char| !c.is_ascii_alphanumeric()));
+        words.filter(is_telling).for_each(|word| _ = safe.remove(word));
     }
-    strike(rest);
 
     let pieces =
         masked.split_inclusive(is_gap).map(|piece| piece.split_at(piece.trim_end_matches(is_gap).len()));

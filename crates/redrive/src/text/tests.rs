@@ -157,6 +157,7 @@ fn a_url_is_cut_to_its_origin() {
         ("(postgres://app:secret@db:5432/shop).", "(postgres://db:5432)."),
         ("redis://:se/cr@et@cache/0", "redis://cache"),
         ("'http://[::1]:80/users/a@b.c'", "'http://[::1]:80'"),
+        (r#"{"url":"https:\/\/me:secret@host\/secret"}"#, r#"{"url":"https://host"}"#),
         ("at file:///app/run.js:3", "at file:///app/run.js:3"),
     ] {
         assert_eq!(clean_error(text), expected);
@@ -174,5 +175,7 @@ fn a_log_line_holds_no_value_of_the_payload() {
         logged(r#"bad input {"message":"meet at dawn"}"#, r#"{"message":"meet at dawn"}"#),
         r#"bad input {"message":"* at *"}"#
     );
+    let echoed = r#"{"code":48213,"grades":{"Al Novak":"x"}}"#;
+    assert_eq!(logged(echoed, echoed), r#"{"code":*,"grades":{"* *":*}}"#);
     assert_eq!(logged("cannot read hunter", "password hunter"), "cannot read *");
 }

@@ -132,6 +132,7 @@ impl Station {
             replays: progress.replays,
             handler: handler
                 .map_or_else(|| message.split_for.as_deref().map(Into::into), |handler| handler.name.clone()),
+            held_as: (job.hold.token, job.stored.seq),
             shared: self.engine.shared.clone(),
             cancellation: OnceLock::new(),
             message,

@@ -68,6 +68,7 @@ impl Log {
         let Some(error) = masked.map(|masked| without_payload(&masked, &ctx.message().payload)) else {
             return;
         };
+        let error_kind = mask(error_kind);
         match decision {
             Decision::Retry(delay) => {
                 let delay = Duration::from_millis(delay.as_millis() as u64);
@@ -102,7 +103,7 @@ impl Log {
         let (_, topics) = std::mem::take(&mut *window);
         drop(window);
         for (Topic { what, queue, cause }, count) in topics.into_iter().filter(|(_, count)| *count > LINES) {
-            let (r#type, error_kind) = cause.map(|[type_name, kind, _]| (type_name, kind)).unzip();
+            let (r#type, error_kind) = cause.map(|[type_name, kind, _]| (type_name, mask(&kind))).unzip();
             let more = count - LINES;
             match what {
                 What::Recovered => info!(queue, r#type, "{more} more done after a failure"),

@@ -15,6 +15,7 @@ redrive_testbed::on_every_store!(async:
     a_selection_leaves_out_later_deaths,
     a_replay_keeps_order_and_joins_the_end_of_its_key,
     a_paced_replay_is_undone_by_cancelling,
+    cancelling_and_replaying_keeps_an_order_key_in_order,
     a_canary_guards_the_rest,
     an_edited_replay_is_a_new_message,
     export_and_import_lose_nothing,
@@ -229,6 +230,18 @@ async fn a_paced_replay_is_undone_by_cancelling(on: &TestStore) {
     assert_eq!((counts(&client).await.ready, client.cancel(Filter::all()).await.unwrap()), (1, 1));
 }
 
+async fn cancelling_and_replaying_keeps_an_order_key_in_order(on: &TestStore) {
+    let (client, runs) = (with_dead(on, [message(1200).order_key("k")]).await, Runs::default());
+    client.send_all((0..1200).map(|n| message(n).order_key("k"))).await.unwrap();
+    replay(&client, Filter::all(), Replay::new()).await;
+    for _ in 0..2 {
+        assert_eq!(client.cancel(Filter::all()).await.unwrap(), 1201);
+        replay(&client, Filter::all(), Replay::new()).await;
+    }
+    drain(client.worker().handle(runs.handler(fails_until(1)))).await;
+    assert!(runs.jobs().into_iter().eq(0..=1200));
+}
+
 async fn a_canary_guards_the_rest(on: &TestStore) {
     let (client, runs) = (with_dead(on, (0..20).map(message)).await, Runs::default());
     let canary = async |worker: Worker, options: Replay| {
@@ -251,6 +264,9 @@ async fn a_canary_guards_the_rest(on: &TestStore) {
         canary(elsewhere, Replay::new().canary_timeout(ms(1))).await.canary,
         Some(Canary::TimedOut { .. })
     ));
+
+    let discarding = client.worker().handle(runs.handler(|_, _| Err(Failure::discard("gone"))));
+    assert_eq!(canary(discarding, Replay::new()).await.canary, Some(Canary::Discarded));
 
     let split = |attempt| {
         slow_retry

@@ -76,10 +76,8 @@ async fn middleware_wraps_each_attempt_and_handlers_can_send() {
         .middleware(layer("inner"))
         .handle(forward);
     assert_eq!(test.run_to_end(&worker).await.unwrap().discarded, 1);
-    assert_eq!(
-        (trail.lock().join(" "), test.sent::<Job>().await.unwrap()),
-        ("outer1 inner1 outer2 inner2".into(), vec![Job(11), Job(12)])
-    );
+    assert_eq!(trail.lock().join(" "), "outer1 inner1 outer2 inner2");
+    assert_eq!(test.sent::<Job>().await.unwrap(), [Job(11), Job(12)]);
 }
 
 /// The ticks, in UTC, of a worker that runs for each span in turn and is then away for as long as given.

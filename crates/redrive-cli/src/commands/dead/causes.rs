@@ -3,15 +3,16 @@
 use anyhow::Result;
 
 use super::{App, NONE};
-use crate::output::{Table, labelled, number, time};
+use crate::output::{labelled, number, time};
 use crate::select::Filters;
+use crate::table::Table;
 
 pub(super) async fn run(app: &mut App, filters: &Filters) -> Result<()> {
     let causes = app.open().await?.dead(filters.filter()).await?.causes().await?;
     if app.out.is_json {
         return causes.iter().try_for_each(|cause| app.out.json(cause));
     }
-    let mut table = Table::new(&["CAUSE", ">COUNT", "TYPE", "FIRST", "LAST", "ERROR"]);
+    let mut table = Table::new(&["CAUSE", ">COUNT", "TYPE", "FIRST?", "LAST", "ERROR"]);
     for cause in causes {
         let handler = cause
             .handler

@@ -6,13 +6,14 @@ use serde_json::json;
 
 use super::{App, NONE};
 use crate::commands::ROWS;
-use crate::output::{Table, gist, note, number, time};
+use crate::output::{gist, note, number, time};
 use crate::select::Filters;
+use crate::table::Table;
 
 pub(super) async fn run(app: &mut App, filters: &Filters) -> Result<()> {
     let rows = filters.limit.unwrap_or(ROWS);
     let selection = app.open().await?.dead(filters.filter().limit(rows)).await?;
-    let mut table = Table::new(&["ID", "FAILED", "QUEUE", "TYPE", "REASON", ">ATTEMPTS", "ERROR"]);
+    let mut table = Table::new(&["ID", "FAILED", "QUEUE?", "TYPE", "REASON?", ">ATTEMPTS?", "ERROR"]);
     let (mut letters, mut shown) = (selection.letters(), 0);
     while let Some(Letter {
         message,

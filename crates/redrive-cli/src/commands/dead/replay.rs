@@ -57,10 +57,16 @@ pub(super) async fn run(app: &mut App, args: Args) -> Result<()> {
     let rest = number(result.matched - result.replayed);
     match result.canary {
         Some(Canary::Failed { id, error_kind, error }) => {
-            bail!("the canary failed, so the other {rest} stay dead. {id}: {}", gist(&error_kind, &error))
+            bail!(
+                "the canary failed, so the other {rest} stay dead; `redrive list` shows those of it that will retry. {id}: {}",
+                gist(&error_kind, &error)
+            )
         }
         Some(Canary::TimedOut { id }) => bail!(
             "the canary {id} did not finish in time, so the other {rest} stay dead; look at `redrive stats`"
+        ),
+        Some(Canary::Discarded) => bail!(
+            "a message was discarded while the canary ran, so the other {rest} stay dead; if that is as it should be, replay without --canary"
         ),
         Some(Canary::Passed) | None => Ok(()),
     }

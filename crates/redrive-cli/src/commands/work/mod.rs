@@ -17,7 +17,7 @@ use self::feed::Input;
 use self::setup::Setup;
 use super::App;
 use crate::invalid;
-use crate::output::{counted, number, progress, span};
+use crate::output::{counted, note, number, progress, span};
 
 pub(super) async fn run(app: &mut App, args: Args) -> Result<()> {
     let (setup, batch) = (Setup::new(&args, &app.file)?, &args.batch);
@@ -37,9 +37,18 @@ pub(super) async fn run(app: &mut App, args: Args) -> Result<()> {
         summary = worker.run_until_signal_or(shutdown) => summary?,
         never = show_progress(&client, &setup.queues), if batch.until_empty && std::io::stderr().is_terminal() => match never {},
     };
-    let dead = if batch.fail_on_dead { totals(&client, &setup.queues).await?.dead } else { 0 };
-    app.out.result(&summary, describe(summary, start.elapsed()))?;
-    if dead > 0 {
+    let took = start.elapsed();
+    let is_batch = batch.until_empty || batch.fail_on_dead;
+    let Totals { left, dead, .. } =
+        if is_batch { totals(&client, &setup.queues).await? } else { Totals::default() };
+    app.out.result(&summary, describe(summary, took))?;
+    if left > 0 {
+        note(format_args!(
+            "Stopped early, with {} left. The same command goes on with them.",
+            counted(left, "message")
+        ));
+    }
+    if batch.fail_on_dead && dead > 0 {
         bail!("the queues hold {}", counted(dead, "dead letter"));
     }
     Ok(())

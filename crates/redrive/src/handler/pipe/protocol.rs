@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::handler::{Context, Failure, HandlerResult, Verb};
 use crate::{Id, Message};
@@ -27,15 +27,13 @@ pub(super) fn request(ctx: &Context) -> serde_json::Result<Vec<u8>> {
 
 /// Only `id` must have the right type: a slip in another field should not leave the attempt hanging.
 #[derive(Deserialize)]
-struct Answer {
+struct Answer<'a> {
     id: Id,
-    outcome: Value,
-    #[serde(default)]
-    error: Value,
-    #[serde(default)]
-    error_kind: Value,
-    #[serde(default)]
-    after_ms: Value,
+    #[serde(borrow)]
+    outcome: &'a RawValue,
+    error: Option<&'a RawValue>,
+    error_kind: Option<&'a RawValue>,
+    after_ms: Option<&'a RawValue>,
 }
 
 /// If the line ends with the answer for `id`: where that starts, and what it says.
@@ -47,14 +45,15 @@ pub(super) fn answer(line: &str, id: Id) -> Option<(usize, HandlerResult)> {
     })
 }
 
-impl Answer {
+impl Answer<'_> {
     fn outcome(self) -> HandlerResult {
-        let text = |value| match value {
-            Value::Null => None,
-            Value::String(text) => Some(text),
-            other => Some(other.to_string()),
+        // Python and JavaScript can write half a character, which is no Rust string.
+        let text = |value: Option<&RawValue>| {
+            value.map(|raw| {
+                serde_json::from_str(raw.get()).unwrap_or_else(|_| raw.get().trim_matches('"').to_owned())
+            })
         };
-        let outcome = text(self.outcome).unwrap_or_default().to_ascii_lowercase();
+        let outcome = text(Some(self.outcome)).unwrap_or_default().to_ascii_lowercase();
         let verb = match outcome.as_str() {
             "done" => return Ok(()),
             "retry" => Verb::RETRY,
@@ -114,6 +113,8 @@ mod tests {
         let line = r#"{"id":"ID","outcome":"retry","error":{"code":7},"error_kind":503,"after_ms":1e30}"#;
         let failure = read(line).unwrap().1.unwrap_err();
         assert_eq!((failure.kind(), failure.text()), ("503", r#"{"code":7}"#));
+        let line = r#"{"id":"ID","outcome":"permanent","error":"no file \udcff"}"#;
+        assert_eq!(read(line).unwrap().1.unwrap_err().text(), r"no file \udcff");
         assert_eq!(failure.delay(), Some(Duration::from_millis(u64::MAX)));
         assert_eq!(read(r#"{"id":"ID","outcome":true}"#).unwrap().1.unwrap_err().kind(), "bad answer");
     }

@@ -5,6 +5,9 @@ use super::tx::{Sql, Tx};
 use crate::store::{BATCH_BYTES, Cursor, Found, Lookup, Page, QueueCounts, Seq, Shelf, Token};
 use crate::time::Micros;
 
+/// The values that a shelf is sorted by.
+type Position = [i64; 4];
+
 pub(super) fn queues(tx: &Tx) -> Sql<Vec<QueueCounts>> {
     let names: Vec<(String,)> = tx.all("SELECT name FROM queues ORDER BY name", [])?;
     names.iter().map(|(name,)| Queue::load(tx, name)?.counts(name)).collect()
@@ -37,6 +40,7 @@ impl Queue<'_> {
     }
 
     pub(super) fn browse(&self, shelf: Shelf, after: Option<Cursor>, limit: usize) -> Sql<Page> {
+        let after = after.and_then(|cursor| postcard::from_bytes(&cursor).ok());
         let slots = self.slots(shelf, after.unwrap_or([i64::MIN; 4]), limit)?;
         let (mut page, mut bytes) = (Page { now: self.tx.now, ..Page::default() }, 0);
         for (cursor, slot) in slots {
@@ -44,7 +48,7 @@ impl Queue<'_> {
             bytes += stored.size();
             page.messages.push(stored);
             if page.messages.len() >= limit || bytes >= BATCH_BYTES {
-                page.next = Some(cursor);
+                page.next = postcard::to_stdvec(&cursor).ok();
                 break;
             }
         }
@@ -52,11 +56,11 @@ impl Queue<'_> {
     }
 
     /// At least `limit` slots past the cursor if there are so many, each with its own cursor.
-    fn slots(&self, shelf: Shelf, after: Cursor, limit: usize) -> Sql<Vec<(Cursor, Slot)>> {
+    fn slots(&self, shelf: Shelf, after: Position, limit: usize) -> Sql<Vec<(Position, Slot)>> {
         let sql = match shelf {
             Shelf::Running => return self.running(after, limit),
             Shelf::Blocked if self.state.blocked == 0 => return Ok(Vec::new()),
-            Shelf::Blocked => "SELECT rank, due, place, seq FROM blocked WHERE queue = ?1 AND seq > ?5 ORDER BY seq LIMIT ?6",
+            Shelf::Blocked => "SELECT rank, due, place, seq FROM blocked WHERE queue = ?1 AND (place, seq) > (?4, ?5) ORDER BY place, seq LIMIT ?6",
             Shelf::Waiting => {
                 "SELECT rank, due, place, seq FROM waiting WHERE queue = ?1 AND (due, place, seq) > (?3, ?4, ?5)
                  ORDER BY due, place, seq LIMIT ?6"
@@ -72,7 +76,7 @@ impl Queue<'_> {
         Ok(rows.into_iter().map(|row| (row.into(), row.into())).collect())
     }
 
-    fn running(&self, after: Cursor, limit: usize) -> Sql<Vec<(Cursor, Slot)>> {
+    fn running(&self, after: Position, limit: usize) -> Sql<Vec<(Position, Slot)>> {
         let mut slots = Vec::new();
         for (token,) in self.tx.all::<(Token,)>(
             "SELECT token FROM leases WHERE queue = ? AND token >= ? ORDER BY token",
@@ -99,7 +103,7 @@ impl Queue<'_> {
         seqs.into_iter().filter_map(|(seq,)| self.locate(seq).transpose()).collect()
     }
 
-    /// Scans the ready and the waiting: an index by `seq` would slow every message to speed up `show`.
+    /// Scans the shelves: an index by `seq` would slow every message to speed up `show`.
     fn locate(&self, seq: Seq) -> Sql<Option<Found>> {
         if let Some(spot) = self.spot(seq)? {
             return Ok(Some(Found::Dead(spot)));

@@ -113,28 +113,16 @@ impl Queue<'_> {
         Ok(Groups { serial: self.state.died, groups })
     }
 
-    pub(super) fn spots(
-        &self,
-        group: GroupId,
-        Window { period, after, latest, limit }: Window,
-    ) -> Sql<Vec<Spot>> {
+    pub(super) fn spots(&self, group: GroupId, window: Window) -> Sql<Vec<Spot>> {
         let Some(row) = self.group_row(group)? else { return Ok(Vec::new()) };
-        let after = after.map(|spot| (spot.failed_at, spot.serial));
-        let (sql, (failed_at, serial), end) = match latest {
-            false => (
-                "SELECT failed_at, serial, seq FROM dead WHERE group_row = ? AND (failed_at, serial) > (?, ?) AND failed_at <= ?
+        let sql = match window.latest {
+            false => "SELECT failed_at, serial, seq FROM dead WHERE group_row = ? AND (failed_at, serial) > (?, ?) AND failed_at <= ?
                  ORDER BY failed_at, serial LIMIT ?",
-                after.unwrap_or((period.from, 0)),
-                period.to,
-            ),
-            true => (
-                "SELECT failed_at, serial, seq FROM dead WHERE group_row = ? AND (failed_at, serial) < (?, ?) AND failed_at >= ?
+            true => "SELECT failed_at, serial, seq FROM dead WHERE group_row = ? AND (failed_at, serial) < (?, ?) AND failed_at >= ?
                  ORDER BY failed_at DESC, serial DESC LIMIT ?",
-                after.unwrap_or((period.to, i64::MAX)),
-                period.from,
-            ),
         };
-        let rows = self.tx.all(sql, [row, failed_at, serial, end, limit as i64])?;
+        let ((failed_at, serial), end) = window.bounds();
+        let rows = self.tx.all(sql, [row, failed_at, serial, end, window.limit as i64])?;
         Ok(rows.into_iter().map(|(failed_at, serial, seq)| Spot { failed_at, serial, seq, group }).collect())
     }
 

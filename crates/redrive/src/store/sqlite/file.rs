@@ -95,10 +95,7 @@ impl Location {
         match header {
             None => Err(Error::NoStore(self.url())),
             Some((APPLICATION, VERSION)) => Ok(db),
-            Some((APPLICATION, version)) => Err(Error::Store(format!(
-                "{} has store format {version}, and this Redrive knows format {VERSION}; upgrade Redrive",
-                self.url()
-            ))),
+            Some((APPLICATION, version)) => Err(crate::store::newer_format(&self.url(), version)),
             Some(_) => Err(Error::Store(format!(
                 "{} is another program's database; give Redrive a file of its own",
                 self.url()

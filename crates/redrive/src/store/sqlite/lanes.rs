@@ -33,7 +33,7 @@ impl Queue<'_> {
             .map(Slot::from)
         {
             Some(next) => {
-                self.unblock(next.seq)?;
+                self.unblock(next.place, next.seq)?;
                 self.shelve(next)
             }
             None => self
@@ -43,9 +43,9 @@ impl Queue<'_> {
         }
     }
 
-    pub(super) fn unblock(&mut self, seq: Seq) -> Sql<()> {
+    pub(super) fn unblock(&mut self, place: i64, seq: Seq) -> Sql<()> {
         self.state.blocked -= 1;
-        self.tx.run("DELETE FROM blocked WHERE seq = ?", [seq]).map(drop)
+        self.tx.run("DELETE FROM blocked WHERE place = ? AND seq = ?", [place, seq]).map(drop)
     }
 
     /// Whatever follows `old` in the order key follows `new` instead.

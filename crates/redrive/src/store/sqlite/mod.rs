@@ -129,7 +129,7 @@ impl Store for Sqlite {
     }
 
     async fn browse(&self, queue: &str, shelf: Shelf, after: Option<Cursor>, limit: usize) -> Result<Page> {
-        self.view(queue, move |queue| queue.browse(shelf, after, limit)).await
+        self.view(queue, move |queue| queue.browse(shelf, after.clone(), limit)).await
     }
 
     async fn find(&self, queue: &str, lookup: Lookup) -> Result<Vec<Found>> {

@@ -67,13 +67,14 @@ CREATE TABLE lanes (
 ) STRICT, WITHOUT ROWID;
 
 CREATE TABLE blocked (
-    seq    INTEGER PRIMARY KEY,
+    seq    INTEGER NOT NULL,
     queue  INTEGER NOT NULL,
     behind INTEGER NOT NULL,
     rank   INTEGER NOT NULL,
     due    INTEGER NOT NULL,
-    place  INTEGER NOT NULL
-) STRICT;
+    place  INTEGER NOT NULL,
+    PRIMARY KEY (place, seq)
+) STRICT, WITHOUT ROWID;
 CREATE INDEX blocked_by_behind ON blocked (behind);
 
 CREATE TABLE leases (

@@ -112,7 +112,7 @@ impl Queue<'_> {
 
     pub(super) fn cancel(
         &mut self,
-        Cancellation { seq, due, place, death, progress }: &Cancellation,
+        Cancellation { seq, due, place, failed_at, death, progress, .. }: &Cancellation,
     ) -> Sql<bool> {
         let sql = "SELECT rank, order_key, key_row FROM messages WHERE seq = ? AND queue = ?";
         let Some((rank, order_key, key_row)) =
@@ -139,12 +139,12 @@ impl Queue<'_> {
                 slot,
             )?
         {
-            self.unblock(*seq)?;
+            self.unblock(*place, *seq)?;
             self.relink(order_key, *seq, ahead)?;
         } else {
             return Ok(false);
         }
         self.set_progress(*seq, progress)?;
-        self.bury(*seq, labels, death, to_milli(self.tx.now)).map(|()| true)
+        self.bury(*seq, labels, death, *failed_at).map(|()| true)
     }
 }

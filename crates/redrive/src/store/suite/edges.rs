@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use super::*;
 use crate::Rate;
 
-redrive_testbed::on_every_store!(async:
+redrive_testbed::on_every_store!([sqlite, postgres, pgbouncer, redis, cluster] async:
     a_missing_store_is_not_created_unasked,
     many_create_one_store_at_once,
     a_repeated_claim_gets_the_same_messages,

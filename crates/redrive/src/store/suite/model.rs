@@ -15,12 +15,12 @@ pub(super) enum Where {
 #[derive(Clone, Debug)]
 pub(super) struct Item {
     pub(super) id: Id,
-    priority: i16,
+    pub(super) priority: i16,
     pub(super) key: Option<(String, String)>,
     order_key: Option<String>,
     pub(super) due: Micros,
-    /// Its place, followed by its position in each split that it came from.
-    line: Vec<u64>,
+    /// Its place, followed by its position in a split if it is a copy.
+    pub(super) line: Vec<u64>,
     born: u64,
     pub(super) at: Where,
     pub(super) body: Vec<u8>,
@@ -198,7 +198,7 @@ impl Model {
     }
 
     pub(super) fn cancel(&mut self, id: Id, cancellation: &Cancellation) {
-        let (at, dead) = (self.position(id).unwrap(), self.dead(&cancellation.death, self.now));
+        let (at, dead) = (self.position(id).unwrap(), self.dead(&cancellation.death, cancellation.failed_at));
         (self.items[at].at, self.items[at].progress) = (dead, Some(cancellation.progress.clone()));
     }
 

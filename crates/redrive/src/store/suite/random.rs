@@ -9,7 +9,7 @@ use rand::{RngExt, SeedableRng};
 use super::model::{Item, Model, Where};
 use super::*;
 
-redrive_testbed::on_every_store!(async: agrees_with_the_model);
+redrive_testbed::on_every_store!([sqlite, postgres, pgbouncer, redis, cluster] async: agrees_with_the_model);
 
 async fn agrees_with_the_model(on: &TestStore) {
     let rig = Rig::new(on).await;
@@ -167,7 +167,12 @@ impl<'a> Driver<'a> {
             .take(self.random.random_range(0..8))
             .filter(|(_, seq, _)| seen.insert(*seq))
         {
-            let verdict = self.verdict();
+            let verdict = match self.verdict() {
+                Verdict::Split(_) if self.model.item(id).is_some_and(|item| item.line.len() > 1) => {
+                    Verdict::Done
+                }
+                verdict => verdict,
+            };
             if !self.model.settle(token, id, &verdict) {
                 refused.push(settle.len());
                 self.claims.retain(|claim| *claim != (token, seq, id));
@@ -247,7 +252,10 @@ impl<'a> Driver<'a> {
             let Some(stored) = self.find(&item).await else { continue };
             let due = stored.due + self.one_of(&[0, 0, 0, -1]);
             batch.push(Cancellation {
+                failed_at: crate::time::to_milli(self.model.now) + 1000,
                 seq: stored.seq,
+                id: item.id,
+                priority: item.priority,
                 due,
                 place: stored.place,
                 death: self.death(),

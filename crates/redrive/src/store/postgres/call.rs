@@ -1,0 +1,173 @@
+//! A call of one of the store's functions, as the text of a query.
+//!
+//! A query with parameters takes a prepared statement, which PgBouncer's transaction mode has only from
+//! 1.21, or else several round trips. A simple query takes one, everywhere. Every value becomes text here
+//! and nowhere else, and none can end its literal.
+
+use std::fmt::{Display, Write};
+
+use crate::Id;
+use crate::store::Death;
+
+#[derive(Clone)]
+pub(super) struct Call<'a> {
+    schema: &'a str,
+    text: String,
+}
+
+/// A value whose text needs no escaping, inside a literal or an array.
+pub(super) trait Plain: Display + Copy {}
+impl Plain for i64 {}
+impl Plain for f64 {}
+impl Plain for bool {}
+impl Plain for Id {}
+impl Plain for Letter {}
+
+/// The first letter of a verdict.
+#[derive(Clone, Copy)]
+pub(super) struct Letter(pub(super) u8);
+
+impl Display for Letter {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_char(self.0.into())
+    }
+}
+
+impl<'a> Call<'a> {
+    /// The schema is already quoted.
+    pub(super) fn new(schema: &'a str, function: &str) -> Self {
+        Self { schema, text: format!("{schema}.{function}(") }
+    }
+
+    pub(super) fn end(&self) -> String {
+        format!("{})", self.text.trim_end_matches(','))
+    }
+
+    fn with(mut self, write: impl FnOnce(&mut String)) -> Self {
+        write(&mut self.text);
+        self.text.push(',');
+        self
+    }
+
+    pub(super) fn call(self, inner: &Call) -> Self {
+        self.with(|sql| sql.push_str(&inner.end()))
+    }
+
+    pub(super) fn value(self, value: impl Plain) -> Self {
+        self.maybe(Some(value))
+    }
+
+    pub(super) fn maybe(self, value: Option<impl Plain>) -> Self {
+        self.with(|sql| {
+            _ = match value {
+                Some(value) => write!(sql, "'{value}'"),
+                None => sql.write_str("NULL"),
+            }
+        })
+    }
+
+    pub(super) fn text<'t>(self, text: impl Into<Option<&'t str>>) -> Self {
+        self.with(|sql| write_text(sql, text.into()))
+    }
+
+    pub(super) fn bytes(self, bytes: Option<&[u8]>) -> Self {
+        self.with(|sql| match bytes {
+            Some(bytes) => write_bytes(sql, [bytes]),
+            None => sql.push_str("NULL"),
+        })
+    }
+
+    pub(super) fn values(self, values: impl Iterator<Item = impl Plain> + Clone) -> Self {
+        self.maybes(values.map(Some))
+    }
+
+    /// Like the other lists, it is empty if it would hold only nulls.
+    pub(super) fn maybes(self, values: impl Iterator<Item = Option<impl Plain>> + Clone) -> Self {
+        self.with(|sql| {
+            sql.push_str("'{");
+            write_list(sql, values, |sql, value| {
+                _ = match value {
+                    Some(value) => write!(sql, "{value}"),
+                    None => sql.write_str("NULL"),
+                }
+            });
+            sql.push_str("}'");
+        })
+    }
+
+    pub(super) fn texts<'t>(self, texts: impl Iterator<Item = Option<&'t str>> + Clone) -> Self {
+        self.with(|sql| {
+            sql.push_str("ARRAY[");
+            write_list(sql, texts, write_text);
+            sql.push_str("]::text[]");
+        })
+    }
+
+    pub(super) fn blobs<'b>(self, blobs: impl Iterator<Item = Option<&'b [u8]>> + Clone) -> Self {
+        if blobs.clone().all(|blob| blob.is_none()) {
+            return self.with(|sql| sql.push_str("'{}'"));
+        }
+        let sizes = blobs.clone().map(|blob| blob.map(|blob| blob.len() as i64));
+        let starts =
+            sizes.clone().scan(1, |next, size| Some(std::mem::replace(next, *next + size.unwrap_or(0))));
+        let schema = self.schema;
+        let open = self.with(|sql| {
+            let _ = write!(sql, "{schema}.slices(");
+            write_bytes(sql, blobs.flatten());
+        });
+        open.values(starts).maybes(sizes).with(|sql| _ = (sql.pop(), sql.push(')')))
+    }
+
+    pub(super) fn deaths(self, deaths: &[&Death]) -> Self {
+        let schema = self.schema;
+        self.with(|sql| {
+            sql.push_str("ARRAY[");
+            for (at, death) in deaths.iter().enumerate() {
+                let _ = write!(
+                    sql,
+                    "{}ROW({},{},",
+                    if at > 0 { "," } else { "" },
+                    death.group.family,
+                    death.group.cause
+                );
+                write_bytes(sql, [&death.label[..]]);
+                sql.push(')');
+            }
+            let _ = write!(sql, "]::{schema}.death[]");
+        })
+    }
+}
+
+fn write_list<T>(
+    sql: &mut String,
+    items: impl Iterator<Item = Option<T>> + Clone,
+    write: impl Fn(&mut String, Option<T>),
+) {
+    if items.clone().any(|item| item.is_some()) {
+        for item in items {
+            write(sql, item);
+            sql.push(',');
+        }
+        sql.pop();
+    }
+}
+
+/// An `E` string means the same whatever the server's settings. A NUL, which no name has, would end the query.
+fn write_text(sql: &mut String, text: Option<&str>) {
+    let Some(text) = text else { return sql.push_str("NULL") };
+    sql.push_str("E'");
+    for c in text.chars() {
+        match c {
+            '\'' | '\\' => sql.extend([c, c]),
+            '\0' => sql.push(char::REPLACEMENT_CHARACTER),
+            _ => sql.push(c),
+        }
+    }
+    sql.push('\'');
+}
+
+fn write_bytes<'b>(sql: &mut String, parts: impl IntoIterator<Item = &'b [u8]>) {
+    sql.push_str(r"E'\\x");
+    parts.into_iter().for_each(|part| sql.push_str(&const_hex::encode(part)));
+    sql.push_str("'::bytea");
+}

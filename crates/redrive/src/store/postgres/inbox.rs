@@ -1,0 +1,81 @@
+//! What an application does inside its own transaction, and admitting what it sent there.
+
+use sqlx::postgres::PgRow;
+use sqlx::{AssertSqlSafe, PgConnection, Row};
+
+use super::{Postgres, batches};
+use crate::store::{Due, Entry, Sent, Seq, Token};
+use crate::time::timestamp;
+use crate::{Message, Result};
+
+impl Postgres {
+    /// These run on the application's connection, which may log its statements, so they take parameters.
+    /// An unnamed statement inside a transaction is safe behind any pooler.
+    pub(crate) async fn post(&self, tx: &mut PgConnection, message: &Message, due: Due) -> Result<Sent> {
+        let (delay, time) = match due {
+            Due::After(delay) => (Some(delay), None),
+            Due::At(time) => (None, Some(time)),
+        };
+        let query = sqlx::query_as(AssertSqlSafe(format!(
+            "SELECT * FROM {}.post($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)",
+            self.schema()
+        )))
+        .persistent(false)
+        .bind(uuid::Uuid::from_bytes(*message.id.as_bytes()))
+        .bind(&message.queue)
+        .bind(&message.type_name)
+        .bind(&message.key)
+        .bind(&message.order_key)
+        .bind(message.priority)
+        .bind(delay)
+        .bind(time)
+        .bind(serde_json::json!(message.headers).to_string())
+        .bind(&message.payload[..]);
+        let (id, duplicate) = self.explained(query.fetch_one(tx).await)?;
+        Ok(Sent { id: batches::id(id), duplicate })
+    }
+
+    pub(crate) async fn complete(&self, tx: &mut PgConnection, lease: Token, seq: Seq) -> Result<()> {
+        let query = sqlx::query(AssertSqlSafe(format!("SELECT {}.complete($1, $2)", self.schema())))
+            .persistent(false);
+        self.explained(query.bind(lease).bind(seq).execute(tx).await).map(drop)
+    }
+
+    /// Admits one batch. Returns whether it was the last that the inbox held.
+    pub(super) async fn admit_inbox_batch(&self, queue: &str) -> Result<bool> {
+        let rows = self.read(self.call("read_inbox").text(queue), entry).await?;
+        let (numbers, entries): (Vec<_>, Vec<_>) = rows.into_iter().unzip();
+        let is_last = entries.len() < crate::store::BATCH_COUNT
+            && entries.iter().map(Entry::size).sum::<usize>() < crate::store::BATCH_BYTES / 8;
+        // If another worker was first, it is refused.
+        let is_admitted = entries.is_empty()
+            || self.try_admit(queue, &entries, None, &numbers, false).await?.0 == "admitted";
+        Ok(is_last && is_admitted)
+    }
+
+    /// What was committed before a send or a look must come before it. A sender that keeps the inbox
+    /// full cannot hold this up for good.
+    pub(super) async fn admit_inbox(&self, queue: &str) -> Result<()> {
+        for _ in 0..1000 {
+            if self.admit_inbox_batch(queue).await? {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn entry(row: &PgRow) -> sqlx::Result<(i64, Entry)> {
+    let message = Message {
+        id: batches::id(row.try_get("id")?),
+        type_name: row.try_get("type")?,
+        key: row.try_get("key")?,
+        order_key: row.try_get("order_key")?,
+        priority: row.try_get("priority")?,
+        sent_at: timestamp(row.try_get("sent_at")?),
+        headers: serde_json::from_str(row.try_get("headers")?).unwrap_or_default(),
+        payload: row.try_get::<Vec<u8>, _>("payload")?.into(),
+        ..Message::default()
+    };
+    Ok((row.try_get("number")?, Entry { due: Due::At(row.try_get("due")?), ..message.entry() }))
+}

@@ -1,0 +1,158 @@
+-- Adding messages, and moving them on an operator's word.
+
+-- Gives entries their keys, one by one. For each, returns its key's row, and the first id if it is a duplicate.
+CREATE FUNCTION take_keys(q queues, now_ bigint, ids uuid[], names text[], types text[], checked boolean[], OUT key_rows bigint[], OUT firsts uuid[])
+LANGUAGE plpgsql AS $$
+DECLARE
+    k keys; admitted uuid[] := '{}';
+BEGIN
+    key_rows := array_fill(NULL::bigint, ARRAY[cardinality(ids)]);
+    firsts := array_fill(NULL::uuid, ARRAY[cardinality(ids)]);
+    FOR n IN 1 .. cardinality(ids) LOOP
+        IF ids[n] = ANY (admitted) OR EXISTS (SELECT FROM messages WHERE id = ids[n] AND queue = q.id) THEN
+            firsts[n] := ids[n];
+            CONTINUE;
+        ELSIF names[n] IS NOT NULL THEN
+            SELECT * INTO k FROM keys WHERE key = names[n] AND queue = q.id AND type = types[n];
+            IF NOT FOUND THEN
+                INSERT INTO keys VALUES (q.last + n, NULL, ids[n], q.id, 1, names[n], types[n]);
+            ELSIF k.ended_at + @KEY_LIFE@ <= now_ THEN
+                UPDATE keys SET first = ids[n], holders = 1, ended_at = NULL WHERE id = k.id;
+            ELSIF checked[n] THEN
+                firsts[n] := k.first;
+                CONTINUE;
+            ELSE
+                UPDATE keys SET holders = holders + 1, ended_at = NULL WHERE id = k.id;
+            END IF;
+            key_rows[n] := coalesce(k.id, q.last + n);
+        END IF;
+        admitted := admitted || ids[n];
+    END LOOP;
+END $$;
+
+-- Arrays that would hold only nulls may be empty. The answer is `admitted`, with each duplicate's first id
+-- at its position; `refused` if the condition does not hold; or `inbox` if that should be admitted first.
+CREATE FUNCTION admit(
+    name_ text, manual bigint, yields boolean,
+    mark text, old_mark bytea, new_mark bytea, replaces_seq bigint, replaces_serial bigint, inbox_numbers bigint[],
+    ids uuid[], ranks int[], delays bigint[], times bigint[], order_keys text[], names text[], types text[], checked boolean[],
+    bodies bytea[], records bytea[], death_of int[], failed_ats bigint[], deaths death[],
+    OUT answer text, OUT firsts uuid[]
+) LANGUAGE plpgsql AS $$
+DECLARE
+    q queues := take(name_, true); now_ bigint := clock(manual); key_rows bigint[]; refs ref[]; letters ref[];
+BEGIN
+    answer := 'refused';
+    firsts := '{}';
+    IF yields AND EXISTS (SELECT FROM inbox WHERE queue = name_) THEN
+        answer := 'inbox';
+        RETURN;
+    ELSIF mark IS NOT NULL THEN
+        IF old_mark IS DISTINCT FROM (SELECT value FROM marks WHERE queue = q.id AND name = mark) THEN RETURN; END IF;
+        INSERT INTO marks VALUES (q.id, mark, new_mark) ON CONFLICT (queue, name) DO UPDATE SET value = new_mark;
+    ELSIF replaces_seq IS NOT NULL THEN
+        refs := unbury(ARRAY[replaces_seq], ARRAY[replaces_serial]);
+        IF cardinality(refs) = 0 THEN RETURN; END IF;
+        PERFORM remove(now_, refs);
+        q.dead := q.dead - 1;
+    ELSIF cardinality(inbox_numbers) > 0 THEN
+        IF cardinality(inbox_numbers) <> (SELECT count(*) FROM inbox WHERE queue = name_ AND number = ANY (inbox_numbers)) THEN RETURN; END IF;
+        DELETE FROM inbox WHERE queue = name_ AND number = ANY (inbox_numbers);
+    END IF;
+    answer := 'admitted';
+    q.last := greatest(q.last, q.id::bigint << 42);
+
+    IF cardinality(names) > 0 THEN
+        -- Forgetting at least as many keys as are added keeps the table from growing without end.
+        PERFORM forget_keys(q, now_, 2 * cardinality(names));
+    END IF;
+    -- As a rule every id and key is new, and all go in at once.
+    IF (SELECT count(DISTINCT id_) = count(*) AND count((SELECT 1 FROM messages WHERE id = id_ AND queue = q.id)) = 0 FROM unnest(ids) id_)
+        AND (SELECT count(DISTINCT (key_, type_)) = count(*) AND count((SELECT 1 FROM keys WHERE key = key_ AND queue = q.id AND type = type_)) = 0
+             FROM unnest(names, types) AS k (key_, type_) WHERE key_ IS NOT NULL)
+    THEN
+        INSERT INTO keys SELECT q.last + n, NULL, ids[n], q.id, 1, key, type
+        FROM unnest(names, types) WITH ORDINALITY AS k (key, type, n) WHERE key IS NOT NULL;
+        key_rows := ARRAY(SELECT CASE WHEN key IS NOT NULL THEN q.last + n END FROM unnest(names) WITH ORDINALITY AS k (key, n));
+    ELSE
+        SELECT * INTO key_rows, firsts FROM take_keys(q, now_, ids, names, types, checked);
+    END IF;
+
+    INSERT INTO messages SELECT q.last + n, id, q.id, body
+    FROM unnest(ids, bodies, firsts) WITH ORDINALITY AS e (id, body, first, n) WHERE first IS NULL;
+    IF cardinality(records) > 0 THEN
+        INSERT INTO progress SELECT q.last + n, record
+        FROM unnest(records, firsts) WITH ORDINALITY AS e (record, first, n) WHERE first IS NULL AND record IS NOT NULL;
+    END IF;
+    SELECT array_agg(r) FILTER (WHERE death IS NULL), array_agg(r) FILTER (WHERE death IS NOT NULL),
+        array_agg(death) FILTER (WHERE death IS NOT NULL), array_agg(failed_at) FILTER (WHERE death IS NOT NULL)
+    INTO refs, letters, death_of, failed_ats
+    FROM (
+        SELECT (q.last + n, greatest(now_ + coalesce(delay, 0), time_), q.last + n, rank, length(body), length(record), order_key, key_row)::ref AS r, death, failed_at
+        FROM unnest(ranks, delays, times, bodies, records, order_keys, key_rows, death_of, failed_ats, firsts)
+            WITH ORDINALITY AS e (rank, delay, time_, body, record, order_key, key_row, death, failed_at, first, n)
+        WHERE first IS NULL
+    ) e;
+    q.last := q.last + cardinality(ids);
+    PERFORM save(bury(enter(q, now_, refs), now_, letters, death_of, failed_ats, deaths));
+END $$;
+
+CREATE FUNCTION pause(name_ text, paused_ boolean) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    q queues := take(name_, true);
+BEGIN
+    q.paused := paused_;
+    PERFORM save(stir(q));
+END $$;
+
+-- Returns the positions, from 1, of the letters that were in their spots.
+CREATE FUNCTION revive(name_ text, manual bigint, seqs bigint[], serials bigint[], delays bigint[], times bigint[]) RETURNS bigint[] LANGUAGE plpgsql AS $$
+DECLARE
+    q queues := take(name_, false); now_ bigint := clock(manual); refs ref[] := unbury(seqs, serials); moved ref[];
+BEGIN
+    moved := ARRAY(
+        SELECT (seq, greatest(now_ + coalesce(delays[place], 0), times[place]), q.last + place, rank, size, extra, order_key, key_row)::ref FROM unnest(refs)
+    );
+    q.last := q.last + cardinality(seqs);
+    q.dead := q.dead - cardinality(refs);
+    PERFORM save(enter(q, now_, moved));
+    RETURN ARRAY(SELECT place FROM unnest(refs));
+END $$;
+
+CREATE FUNCTION delete_letters(name_ text, manual bigint, seqs bigint[], serials bigint[]) RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    q queues := take(name_, false); refs ref[] := unbury(seqs, serials);
+BEGIN
+    PERFORM remove(clock(manual), refs);
+    q.dead := q.dead - cardinality(refs);
+    PERFORM save(q);
+    RETURN cardinality(refs);
+END $$;
+
+CREATE FUNCTION cancel(name_ text, manual bigint, seqs bigint[], ranks int[], dues bigint[], places bigint[], records bytea[], death_of int[], failed_ats bigint[], deaths death[])
+RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    q queues := take(name_, false); now_ bigint := clock(manual);
+    refs ref[]; fronts ref[]; in_ready tid[]; in_waiting tid[]; in_blocked tid[];
+BEGIN
+    SELECT array_agg((seq, due, place, rank, size, length(record), order_key, key_row)::ref),
+        array_agg((seq, due, place, rank, size, extra, order_key, key_row)::ref) FILTER (WHERE shelf <> 'b'),
+        array_agg(at_) FILTER (WHERE shelf = 'r'), array_agg(at_) FILTER (WHERE shelf = 'w'), array_agg(at_) FILTER (WHERE shelf = 'b'),
+        array_agg(seq), array_agg(record), array_agg(death), array_agg(failed_at)
+    INTO refs, fronts, in_ready, in_waiting, in_blocked, seqs, records, death_of, failed_ats
+    FROM unnest(seqs, ranks, dues, places, records, death_of, failed_ats) AS c (seq_, rank_, due_, place_, record, death, failed_at), LATERAL (
+        SELECT 'r' AS shelf, ctid AS at_, * FROM ready WHERE (queue, rank, due, place, seq) = (q.id, rank_, due_, place_, seq_)
+        UNION ALL SELECT 'w', ctid, * FROM waiting WHERE (queue, due, place, seq) = (q.id, due_, place_, seq_)
+        UNION ALL SELECT 'b', ctid, * FROM blocked WHERE (place, seq, due) = (place_, seq_, due_)
+        LIMIT 1
+    ) found_;
+    DELETE FROM ready WHERE ctid = ANY (in_ready);
+    DELETE FROM waiting WHERE ctid = ANY (in_waiting);
+    DELETE FROM blocked WHERE ctid = ANY (in_blocked);
+    q.ready := q.ready - coalesce(cardinality(in_ready), 0);
+    q.waiting := q.waiting - coalesce(cardinality(in_waiting), 0);
+    q.blocked := q.blocked - coalesce(cardinality(in_blocked), 0);
+    PERFORM set_progress(seqs, records);
+    PERFORM save(bury(leave(q, now_, fronts), now_, refs, death_of, failed_ats, deaths));
+    RETURN coalesce(cardinality(refs), 0);
+END $$;

@@ -1,0 +1,95 @@
+-- What runs inside an application's own transaction. It takes no queue's lock.
+
+CREATE FUNCTION post(
+    id_ uuid, queue_ text, type_ text, key_ text, order_key_ text, priority_ smallint, delay bigint, time_ bigint, headers_ text, payload_ bytea,
+    OUT first_ uuid, OUT is_duplicate boolean
+) LANGUAGE plpgsql AS $$
+DECLARE
+    now_ bigint := clock(NULL); q queues := look(queue_); number_ bigint;
+BEGIN
+    -- A key moves from the inbox to `keys`, so looking in that order cannot miss it.
+    LOOP
+        INSERT INTO inbox VALUES (DEFAULT, now_, greatest(now_ + coalesce(delay, 0), time_), id_, priority_, queue_, type_, key_, order_key_, headers_, payload_)
+        ON CONFLICT DO NOTHING RETURNING number INTO number_;
+        first_ := (
+            SELECT first FROM keys WHERE key = key_ AND queue = (SELECT id FROM queues WHERE name = queue_) AND type = type_
+            AND coalesce(ended_at + @KEY_LIFE@ > now_, true)
+        );
+        IF number_ IS NULL AND first_ IS NULL THEN
+            first_ := (SELECT id FROM inbox WHERE key = key_ AND key IS NOT NULL AND queue = queue_ AND type = type_);
+        END IF;
+        EXIT WHEN number_ IS NOT NULL OR first_ IS NOT NULL;
+    END LOOP;
+    is_duplicate := first_ IS NOT NULL;
+    IF is_duplicate THEN
+        DELETE FROM inbox WHERE queue = queue_ AND number = number_;
+    ELSIF q.asleep IS NOT FALSE THEN
+        PERFORM pg_notify(current_schema(), queue_);
+    END IF;
+    first_ := coalesce(first_, id_);
+END $$;
+
+CREATE FUNCTION send(
+    type text, payload bytea, queue text DEFAULT 'default', key text DEFAULT NULL, order_key text DEFAULT NULL, priority int DEFAULT 0,
+    delay interval DEFAULT NULL, at timestamptz DEFAULT NULL, headers jsonb DEFAULT '{}', OUT id uuid, OUT duplicate boolean
+) LANGUAGE plpgsql AS $$
+DECLARE
+    -- A version 4 UUID, with the time and the version of a version 7.
+    new_id uuid := encode(overlay(set_bit(set_bit(uuid_send(gen_random_uuid()), 52, 1), 53, 1) PLACING substring(int8send(clock(NULL) / 1000) FROM 3) FROM 1), 'hex');
+    fault text := CASE
+        WHEN type IS NULL OR queue IS NULL OR payload IS NULL THEN 'the type, the payload and the queue must not be null'
+        WHEN EXISTS (SELECT FROM unnest(ARRAY[type, queue, key, order_key]) name WHERE octet_length(convert_to(name, 'UTF8')) NOT BETWEEN 1 AND @NAME@)
+            THEN 'a type, queue, key or order key must be 1 to @NAME@ bytes'
+        WHEN length(payload) > @PAYLOAD@ THEN 'the payload is over 16 MiB; store the data elsewhere and send a reference'
+        WHEN priority NOT BETWEEN -32768 AND 32767 THEN 'the priority must be from -32768 to 32767'
+        WHEN delay IS NOT NULL AND at IS NOT NULL THEN 'give a delay or a time, not both'
+        WHEN coalesce(at, clock_timestamp() + delay) > clock_timestamp() + interval '3653 days' THEN 'the message is due more than 10 years from now'
+        WHEN jsonb_typeof(headers) <> 'object' THEN 'the headers must be an object of strings'
+        WHEN EXISTS (SELECT FROM jsonb_each(headers) h WHERE jsonb_typeof(h.value) <> 'string' OR h.key = '') THEN 'the headers must be named strings'
+        WHEN (SELECT sum(octet_length(convert_to(h.key || h.value, 'UTF8'))) FROM jsonb_each_text(headers) h) > @HEADERS@ THEN 'the headers are over 64 KiB'
+    END;
+BEGIN
+    IF fault IS NOT NULL THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'redrive: ' || fault;
+    END IF;
+    SELECT * INTO id, duplicate FROM post(
+        new_id, queue, type, key, order_key, coalesce(priority, 0)::smallint, NULL,
+        ceil(extract(epoch FROM greatest(at, clock_timestamp() + delay, 'epoch')) * 1000000)::bigint, coalesce(headers, '{}')::text, payload
+    );
+END $$;
+
+CREATE FUNCTION send(
+    type text, payload text, queue text DEFAULT 'default', key text DEFAULT NULL, order_key text DEFAULT NULL, priority int DEFAULT 0,
+    delay interval DEFAULT NULL, at timestamptz DEFAULT NULL, headers jsonb DEFAULT '{}', OUT id uuid, OUT duplicate boolean
+) LANGUAGE plpgsql AS $$ BEGIN
+    SELECT * INTO id, duplicate FROM send(type, convert_to(payload, 'UTF8'), queue, key, order_key, priority, delay, at, headers);
+END $$;
+
+-- Of all attempts at a message, only one can commit its row in `completions`. The lock on the message
+-- keeps it from ending, and that row from going, between the check and the insert.
+CREATE FUNCTION complete(token_ bigint, seq_ bigint) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
+    PERFORM FROM messages WHERE seq = seq_ FOR KEY SHARE;
+    IF FOUND AND EXISTS (SELECT FROM unnest(lease_refs(token_)) WHERE seq = seq_) THEN
+        INSERT INTO completions VALUES (seq_) ON CONFLICT DO NOTHING;
+        IF FOUND THEN RETURN; END IF;
+    END IF;
+    -- An exception, so that the transaction cannot commit even if the caller takes no notice.
+    RAISE 'the message is already complete, or this attempt has lost its lease';
+END $$;
+
+DO $$
+DECLARE
+    name text;
+BEGIN
+    FOR name IN SELECT oid::regprocedure FROM pg_proc WHERE pronamespace = (SELECT oid FROM pg_namespace WHERE nspname = current_schema()) AND proname <> 'clock' LOOP
+        EXECUTE format(
+            'ALTER FUNCTION %s SET search_path = %I, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan',
+            name, current_schema()
+        );
+    END LOOP;
+    -- Rows pass through these quickly, so a share of their size is too late to vacuum. Giving pages back
+    -- would take a lock that stalls every queue.
+    FOREACH name IN ARRAY ARRAY['messages', 'progress', 'ready', 'waiting', 'blocked', 'lanes', 'leases', 'inbox', 'completions'] LOOP
+        EXECUTE format('ALTER TABLE %I SET (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_cost_delay = 0, vacuum_truncate = off)', name);
+    END LOOP;
+END $$;

@@ -1,0 +1,203 @@
+-- The moves that every operation is made of. Each takes the queue's row, and returns it changed.
+--
+-- Tables are reached only by `= ANY` and by subqueries, never by a plain join: plans are kept for the
+-- life of a connection, and one made while a table was empty must still be right when it is huge.
+
+CREATE FUNCTION clock(manual bigint) RETURNS bigint LANGUAGE sql VOLATILE
+RETURN coalesce(manual, (extract(epoch FROM clock_timestamp()) * 1000000)::bigint);
+
+-- Byte strings travel as one literal, which is read several times faster than an array's.
+CREATE FUNCTION slices(bytes bytea, starts int[], sizes int[]) RETURNS bytea[] LANGUAGE plpgsql STABLE AS $$ BEGIN
+    RETURN ARRAY(SELECT substring(bytes FROM start FOR size) FROM unnest(starts, sizes) AS s (start, size));
+END $$;
+
+-- Locks a queue and reads it. If there is none, its id is null.
+CREATE FUNCTION take(name_ text, make boolean) RETURNS queues LANGUAGE plpgsql AS $$
+DECLARE
+    id_ int := (SELECT id FROM queues WHERE name = name_);
+    q queues;
+BEGIN
+    IF current_setting('synchronous_commit') = 'off' THEN
+        PERFORM set_config('synchronous_commit', 'local', true);
+    END IF;
+    IF id_ IS NULL AND make THEN
+        INSERT INTO queues (name) VALUES (name_) ON CONFLICT DO NOTHING;
+        id_ := (SELECT id FROM queues WHERE name = name_);
+    END IF;
+    -- Locking the row would be a write, and so a flush to disk, on each idle poll.
+    PERFORM pg_advisory_xact_lock('queues'::regclass::oid::int, id_);
+    SELECT * INTO q FROM queues WHERE id = id_;
+    RETURN q;
+END $$;
+
+CREATE FUNCTION save(q queues) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
+    UPDATE queues SET
+        last = q.last, paused = q.paused, asleep = q.asleep, rate_at = q.rate_at,
+        ready_rank = q.ready_rank, ready_due = q.ready_due, waiting_due = q.waiting_due,
+        blocked = q.blocked, waiting = q.waiting, ready = q.ready, running = q.running, dead = q.dead,
+        done = q.done, discarded = q.discarded, retried = q.retried, died = q.died
+    WHERE id = q.id AND queues IS DISTINCT FROM q;
+END $$;
+
+-- NOTIFY holds a lock across the cluster until commit, so it is sent once for each time that workers go idle.
+CREATE FUNCTION stir(INOUT q queues) LANGUAGE plpgsql AS $$ BEGIN
+    IF q.asleep THEN
+        PERFORM pg_notify(current_schema(), q.name);
+        q.asleep := false;
+    END IF;
+END $$;
+
+CREATE FUNCTION shelve(INOUT q queues, now_ bigint, refs ref[]) LANGUAGE plpgsql AS $$
+DECLARE
+    count_ bigint; rank_ int; due_ bigint;
+BEGIN
+    IF coalesce(cardinality(refs), 0) = 0 THEN RETURN; END IF;
+    WITH added AS (INSERT INTO ready SELECT r.*, q.id FROM unnest(refs) r WHERE due <= now_ RETURNING rank, due)
+    SELECT count(*), min(rank), min(due) INTO count_, rank_, due_ FROM added;
+    IF count_ > 0 AND (q.ready = 0 OR (rank_, due_) < (q.ready_rank, q.ready_due)) THEN
+        q.ready_rank := rank_;
+        q.ready_due := due_;
+    END IF;
+    q.ready := q.ready + count_;
+    IF count_ < cardinality(refs) THEN
+        INSERT INTO waiting SELECT r.*, q.id FROM unnest(refs) r WHERE due > now_;
+        q.waiting_due := CASE q.waiting WHEN 0 THEN now_ ELSE least(q.waiting_due, now_) END;
+        q.waiting := q.waiting + cardinality(refs) - count_;
+    END IF;
+    q := stir(q);
+END $$;
+
+-- Puts each message at the end of its order key, or on a shelf if nothing is ahead of it.
+CREATE FUNCTION enter(INOUT q queues, now_ bigint, refs ref[]) LANGUAGE plpgsql AS $$
+DECLARE
+    count_ bigint;
+BEGIN
+    IF EXISTS (SELECT FROM unnest(refs) WHERE order_key IS NOT NULL) THEN
+        WITH opened AS (
+            INSERT INTO lanes SELECT DISTINCT ON (order_key) seq, q.id, order_key FROM unnest(refs)
+            WHERE order_key IS NOT NULL ORDER BY order_key, place
+            ON CONFLICT DO NOTHING RETURNING opener
+        ), held_back AS (
+            INSERT INTO blocked SELECT r.*, q.id FROM unnest(refs) r
+            WHERE order_key IS NOT NULL AND seq NOT IN (SELECT opener FROM opened) RETURNING seq
+        )
+        SELECT (SELECT count(*) FROM held_back), ARRAY(SELECT r FROM unnest(refs) r WHERE order_key IS NULL OR seq IN (SELECT opener FROM opened))
+        INTO count_, refs;
+        q.blocked := q.blocked + count_;
+    END IF;
+    q := shelve(q, now_, refs);
+END $$;
+
+-- Takes the first messages out of their order keys, and lets the next ones go.
+CREATE FUNCTION leave(INOUT q queues, now_ bigint, refs ref[]) LANGUAGE plpgsql AS $$
+DECLARE
+    nexts ref[];
+BEGIN
+    refs := ARRAY(SELECT r FROM unnest(refs) r WHERE order_key IS NOT NULL);
+    IF cardinality(refs) = 0 THEN RETURN; END IF;
+    WITH freed AS (
+        DELETE FROM blocked WHERE ctid = ANY (ARRAY(
+            SELECT (SELECT ctid FROM blocked b WHERE b.order_key = r.order_key AND b.queue = q.id AND b.place >= r.place ORDER BY b.place, b.seq LIMIT 1)
+            FROM unnest(refs) r
+        )) RETURNING (seq, due, place, rank, size, extra, order_key, key_row)::ref AS next
+    )
+    SELECT ARRAY(SELECT next FROM freed) INTO nexts;
+    DELETE FROM lanes WHERE queue = q.id AND order_key = ANY (ARRAY(SELECT order_key FROM unnest(refs) EXCEPT SELECT order_key FROM unnest(nexts)));
+    q.blocked := q.blocked - cardinality(nexts);
+    q := shelve(q, now_, nexts);
+END $$;
+
+-- Removes messages that are on no shelf, and lets go of their keys.
+CREATE FUNCTION remove(now_ bigint, refs ref[]) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    seqs bigint[]; with_progress bigint[]; key_rows bigint[]; low bigint; high bigint;
+BEGIN
+    SELECT array_agg(seq), array_agg(seq) FILTER (WHERE extra IS NOT NULL), array_agg(key_row) FILTER (WHERE key_row IS NOT NULL), min(seq), max(seq)
+    INTO seqs, with_progress, key_rows, low, high FROM unnest(refs);
+    IF seqs IS NULL THEN
+        RETURN;
+    ELSIF high - low + 1 = cardinality(seqs) THEN
+        DELETE FROM messages WHERE seq BETWEEN low AND high;
+    ELSE
+        DELETE FROM messages WHERE seq = ANY (seqs);
+    END IF;
+    IF EXISTS (SELECT FROM completions WHERE seq BETWEEN low AND high) THEN
+        DELETE FROM completions WHERE seq = ANY (seqs);
+    END IF;
+    IF with_progress IS NOT NULL THEN
+        DELETE FROM progress WHERE seq = ANY (with_progress);
+    END IF;
+    IF key_rows IS NOT NULL THEN
+        UPDATE keys SET (holders, ended_at) = (
+            SELECT holders - gone, CASE holders WHEN gone THEN now_ END FROM cardinality(array_positions(key_rows, id)) gone
+        ) WHERE id = ANY (key_rows);
+    END IF;
+END $$;
+
+CREATE FUNCTION set_progress(seqs bigint[], records bytea[]) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
+    DELETE FROM progress WHERE seq = ANY (seqs);
+    INSERT INTO progress SELECT * FROM unnest(seqs, records);
+END $$;
+
+CREATE FUNCTION forget_keys(q queues, now_ bigint, most int) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
+    DELETE FROM keys WHERE ctid = ANY (ARRAY(SELECT ctid FROM keys WHERE queue = q.id AND ended_at <= now_ - @KEY_LIFE@ ORDER BY ended_at LIMIT most));
+END $$;
+
+-- Follows the rule at `GroupId`.
+CREATE FUNCTION choose_group(q queues, d death) RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    row_ bigint := (SELECT id FROM groups WHERE queue = q.id AND family = d.family AND cause = d.cause);
+    in_queue bigint; in_family bigint;
+BEGIN
+    IF row_ IS NOT NULL THEN RETURN row_; END IF;
+    SELECT count(*), count(*) FILTER (WHERE family = d.family) INTO in_queue, in_family FROM groups WHERE queue = q.id;
+    IF in_family >= @FAMILY_GROUPS@ OR in_queue >= @QUEUE_GROUPS@ THEN
+        d.cause := 0;
+        IF in_queue >= 2 * @QUEUE_GROUPS@ AND NOT EXISTS (SELECT FROM groups WHERE queue = q.id AND family = d.family AND cause = 0) THEN
+            d.family := 0;
+        END IF;
+    END IF;
+    INSERT INTO groups (queue, family, cause, label) VALUES (q.id, d.family, d.cause, d.label) ON CONFLICT DO NOTHING;
+    RETURN (SELECT id FROM groups WHERE queue = q.id AND family = d.family AND cause = d.cause);
+END $$;
+
+CREATE FUNCTION count_letters(group_rows bigint[], sign int) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    touched bigint[] := ARRAY(SELECT DISTINCT unnest(group_rows));
+BEGIN
+    UPDATE groups SET letters = letters + sign * cardinality(array_positions(group_rows, id)) WHERE id = ANY (touched);
+    DELETE FROM groups WHERE id = ANY (touched) AND letters = 0;
+END $$;
+
+-- Makes dead letters, in order, of messages that are on no shelf. `death_of` points into `deaths`;
+-- a time of failure that is missing is now.
+CREATE FUNCTION bury(INOUT q queues, now_ bigint, refs ref[], death_of int[], failed_ats bigint[], deaths death[]) LANGUAGE plpgsql AS $$
+DECLARE
+    rows_ bigint[] := '{}'; at_ int;
+BEGIN
+    IF coalesce(cardinality(refs), 0) = 0 THEN RETURN; END IF;
+    FOR at_ IN SELECT which FROM unnest(death_of) WITH ORDINALITY AS d (which, n) GROUP BY which ORDER BY min(n) LOOP
+        rows_[at_] := choose_group(q, deaths[at_]);
+    END LOOP;
+    rows_ := ARRAY(SELECT rows_[which] FROM unnest(death_of) which);
+    INSERT INTO dead
+    SELECT rows_[n], coalesce(failed_ats[n], now_ - now_ % 1000), q.died + n, seq, 0, 0, rank, size, extra, order_key, key_row
+    FROM unnest(refs) WITH ORDINALITY AS r (seq, due, place, rank, size, extra, order_key, key_row, n);
+    PERFORM count_letters(rows_, 1);
+    q.died := q.died + cardinality(refs);
+    q.dead := q.dead + cardinality(refs);
+END $$;
+
+-- Takes the letters that are still in their spots out of their groups. Each ref's place is its position.
+CREATE FUNCTION unbury(seqs bigint[], serials bigint[]) RETURNS ref[] LANGUAGE plpgsql AS $$
+DECLARE
+    refs ref[]; rows_ bigint[]; tids tid[];
+BEGIN
+    SELECT array_agg((seq, 0, n, rank, size, extra, order_key, key_row)::ref), array_agg(group_row), array_agg(at_) INTO refs, rows_, tids
+    FROM (SELECT s.seq AS seq_, s.serial AS serial_, min(n) AS n FROM unnest(seqs, serials) WITH ORDINALITY AS s (seq, serial, n) GROUP BY 1, 2 ORDER BY 3) s,
+        LATERAL (SELECT ctid AS at_, * FROM dead WHERE seq = seq_ OFFSET 0) d
+    WHERE serial = serial_;
+    DELETE FROM dead WHERE ctid = ANY (tids);
+    PERFORM count_letters(rows_, -1);
+    RETURN coalesce(refs, '{}');
+END $$;

@@ -1,0 +1,165 @@
+-- The files of this folder are joined into one script. KEYS[1] starts the name of every key that a
+-- call touches, and holds the hash tag. ARGV is the operation, a test's clock or '', and its arguments.
+--
+-- A queue's keys:
+--   state      hash: the counter, the pause, the rate, and the counts that are not a key's size
+--   bodies     hash by id: the message's first ref, with its length before it, and then its body
+--   progress   hash by id, once it has run or died
+--   moved      hash by id: its ref, once that has changed
+--   ready      sorted refs
+--   waiting    sorted: due time, ref
+--   blocked    sorted: order key, place, seq, ref
+--   lanes      set: the order keys that have a message waiting, ready or running
+--   leases     hash by token: the refs held;  holders: its life and worker;  expiry, notice: its times
+--   keys       hash by key and type: the first id and the holders;  ended: when the last holder left
+--   dead       hash by seq: spot, group, ref;  dead:GROUP: sorted spots;  dead_keys: sorted key, seq
+--   groups     hash: labels;  families: how many groups each has
+--   marks      hash
+--
+-- All sorted sets but the three of times are sorted by their members' bytes, with a score of 0.
+-- A ref is all that is needed to move a message without reading its body:
+--   1-2 rank, 3-10 due, 11-18 place, 19-26 seq, 27-42 id, 43-46 size of the body,
+--   47-50 one more than the size of its progress, or 0 if it is in neither `progress` nor `moved`,
+--   51 length of the order key, the order key, and then its key, NUL and type if it has a key.
+
+local call, sub, byte, pack, read = redis.call, string.sub, string.byte, struct.pack, struct.unpack
+local P = KEYS[1]
+local BATCH_COUNT, BATCH_BYTES, KEY_LIFE = @BATCH_COUNT@, @BATCH_BYTES@, @KEY_LIFE@
+local ops = {}
+
+local now = tonumber(ARGV[2])
+if not now then
+  local time = call('TIME')
+  now = time[1] * 1000000 + time[2]
+end
+
+local taken = 2
+local function arg()
+  taken = taken + 1
+  return ARGV[taken]
+end
+
+-- Lua's own conversion keeps only 14 digits.
+local function digits(number)
+  return string.format('%.0f', number)
+end
+
+-- Calls a command that takes a list, in pieces that `unpack` can manage. Joins the replies that are lists.
+local function call_many(command, key, list)
+  if #list > 0 and #list <= 4000 then
+    return call(command, P .. key, unpack(list))
+  end
+  local replies = {}
+  for from = 1, #list, 4000 do
+    local reply = call(command, P .. key, unpack(list, from, math.min(from + 3999, #list)))
+    for _, item in ipairs(type(reply) == 'table' and reply or {}) do
+      replies[#replies + 1] = item
+    end
+  end
+  return replies
+end
+
+-- Writes are gathered into one command for each key, and made before anything reads that key.
+local writes, write_order = {}, {}
+local function later(command, key)
+  local name = command .. key
+  if not writes[name] then
+    writes[name] = {}
+    write_order[#write_order + 1] = { command, key, writes[name] }
+  end
+  return writes[name]
+end
+
+local function push(list, first, second)
+  local length = #list
+  list[length + 1], list[length + 2] = first, second
+end
+
+local function flush()
+  for _, write in ipairs(write_order) do
+    call_many(write[1], write[2], write[3])
+  end
+  writes, write_order = {}, {}
+end
+
+local FIELDS = { 'last', 'paused', 'rate_at', 'running', 'done', 'discarded', 'retried', 'died' }
+local state, loaded, stirred = {}, {}, false
+for at, value in ipairs(call('HMGET', P .. 'state', unpack(FIELDS))) do
+  state[FIELDS[at]], loaded[at] = tonumber(value) or 0, tonumber(value) or 0
+end
+
+local function save()
+  for at, field in ipairs(FIELDS) do
+    if state[field] ~= loaded[at] then
+      push(later('HSET', 'state'), field, string.format('%.17g', state[field]))
+    end
+  end
+  flush()
+  if stirred then
+    -- A user who may not publish still works, by polling.
+    redis.pcall('PUBLISH', string.match(P, '^[^:]+') .. ':wake', P)
+  end
+end
+
+local function number()
+  state.last = state.last + 1
+  return state.last
+end
+
+local function id_of(ref)
+  return sub(ref, 27, 42)
+end
+
+local function has_more(ref)
+  return sub(ref, 47, 50) ~= '\0\0\0\0'
+end
+
+-- With its length before it, so that no order key starts like another.
+local function lane_of(ref)
+  local length = byte(ref, 51)
+  return length > 0 and sub(ref, 51, 51 + length)
+end
+
+local function key_of(ref)
+  local from = 52 + byte(ref, 51)
+  return #ref >= from and sub(ref, from)
+end
+
+local function with_progress(ref, progress)
+  push(later('HSET', 'progress'), id_of(ref), progress)
+  return sub(ref, 1, 46) .. pack('>I4', #progress + 1) .. sub(ref, 51)
+end
+
+local function remember(ref)
+  push(later('HSET', 'moved'), id_of(ref), ref)
+  return ref
+end
+
+local function write_body(ref, body)
+  push(later('HSET', 'bodies'), id_of(ref), pack('>I2', #ref) .. ref .. body)
+end
+
+-- Cuts a list of refs at BATCH_BYTES, and returns it with their bodies and progress.
+local function fetch(refs)
+  local kept, ids, with_more, positions, bytes = {}, {}, {}, {}, 0
+  for at, ref in ipairs(refs) do
+    local id, size, more = read('>c16I4I4', ref, 27)
+    kept[at], ids[at] = ref, id
+    if more > 0 then
+      with_more[#with_more + 1], positions[#positions + 1] = id, at
+    end
+    bytes = bytes + size + math.max(more - 1, 0)
+    if bytes >= BATCH_BYTES then
+      break
+    end
+  end
+  return { kept, call_many('HMGET', 'bodies', ids), positions, call_many('HMGET', 'progress', with_more) }
+end
+
+local function rest_of_args()
+  local list = {}
+  for at = taken + 1, #ARGV do
+    list[at - taken] = ARGV[at]
+  end
+  return list
+end

@@ -1,0 +1,202 @@
+-- Leases: settling, claiming, renewing and recovering.
+
+-- The most waiting messages that one claim moves among the ready.
+local PROMOTE = 4000
+local NOTHING = {}
+
+local function held_by(token)
+  local held = call('HGET', P .. 'leases', token)
+  return held and cmsgpack.unpack(held) or {}
+end
+
+local function grant(token, holder, refs)
+  call('HSET', P .. 'leases', token, cmsgpack.pack(refs))
+  call('HSET', P .. 'holders', token, holder)
+  call('ZADD', P .. 'expiry', digits(now + read('>I8', holder)), token)
+end
+
+local function end_lease(token)
+  push(later('HDEL', 'leases'), token)
+  push(later('HDEL', 'holders'), token)
+  push(later('ZREM', 'expiry'), token)
+  push(later('ZREM', 'notice'), token)
+end
+
+local function split(ref, copies)
+  local lane, key = lane_of(ref), key_of(ref)
+  local progress = has_more(ref) and call('HGET', P .. 'progress', id_of(ref))
+  for at = 1, #copies, 2 do
+    local id, body = copies[at], copies[at + 1]
+    if call('HEXISTS', P .. 'bodies', id) == 0 then
+      local copy = sub(ref, 1, 18) .. pack('>I8c16I4I4', number(), id, #body, 0) .. sub(ref, 51)
+      copy = progress and with_progress(copy, progress) or copy
+      write_body(copy, body)
+      if key then
+        take_key(key, id, false)
+      end
+      if lane then
+        call('ZADD', P .. 'blocked', '0', as_blocked(lane, copy))
+      else
+        shelve(copy)
+      end
+    end
+  end
+end
+
+-- Verdicts are d done, c discard, r retry, z snooze, b back, x dead, s split and h hold.
+-- Returns the ref if the message stays in its lease.
+local function apply(ref, verdict, head, extra)
+  if verdict == 'h' then
+    return remember(with_progress(ref, extra[1]))
+  end
+  state.running = state.running - 1
+  if verdict == 'r' or verdict == 'z' then
+    state.retried = state.retried + (verdict == 'r' and 1 or 0)
+    local moved = sub(ref, 1, 2) .. pack('>I8', now + read('>I8', head, 22)) .. sub(ref, 11)
+    return shelve(remember(with_progress(moved, extra[1])))
+  elseif verdict == 'b' then
+    return shelve(extra[1] and remember(with_progress(ref, extra[1])) or ref)
+  elseif verdict == 'x' then
+    leave(ref)
+    return bury(with_progress(ref, extra[1]), extra[2], FAILED_NOW)
+  elseif verdict == 's' then
+    split(ref, extra)
+  elseif verdict == 'd' then
+    state.done = state.done + 1
+  else
+    state.discarded = state.discarded + 1
+  end
+  leave(ref)
+  remove(ref)
+end
+
+-- A settlement is a head of verdict, token, seq and a count of further arguments, and then those.
+local function settle()
+  local leases, refused, position = {}, {}, 0
+  while taken < #ARGV do
+    local head = arg()
+    local verdict, token, seq, count = read('>c1c8c8I4', head)
+    local extra = count > 0 and {} or NOTHING
+    for at = 1, count do
+      extra[at] = arg()
+    end
+    local held = leases[token]
+    if not held then
+      held = {}
+      leases[token] = held
+      for _, ref in ipairs(held_by(token)) do
+        held[sub(ref, 19, 26)] = ref
+      end
+    end
+    if held[seq] then
+      held[seq] = apply(held[seq], verdict, head, extra)
+    else
+      refused[#refused + 1] = position
+    end
+    position = position + 1
+  end
+  for token, held in pairs(leases) do
+    local kept = {}
+    for _, ref in pairs(held) do
+      kept[#kept + 1] = ref
+    end
+    if #kept > 0 then
+      call('HSET', P .. 'leases', token, cmsgpack.pack(kept))
+    else
+      end_lease(token)
+    end
+  end
+  flush()
+  return refused, position > #refused
+end
+
+-- Moves what has fallen due among the ready. Returns false if more is left, which might outrank it.
+local function promote()
+  local due = call('ZRANGE', P .. 'waiting', '-', '(' .. pack('>I8', now + 1), 'BYLEX', 'LIMIT', 0, PROMOTE + 1)
+  local count, ready = math.min(#due, PROMOTE), later('ZADD', 'ready')
+  for at = 1, count do
+    push(ready, '0', sub(due[at], 9))
+  end
+  flush()
+  if count > 0 then
+    call('ZREMRANGEBYRANK', P .. 'waiting', 0, count - 1)
+  end
+  return #due <= PROMOTE
+end
+
+local function claim(token, holder, count, skip, interval, burst)
+  local repeated, spent_to = held_by(token), math.max(state.rate_at, now - burst)
+  if interval > 0 then
+    count = math.min(count, math.floor((now - spent_to + 0.5) / interval))
+  end
+  if #repeated > 0 or state.paused == 1 or count <= 0 or not promote() then
+    return fetch(repeated)
+  end
+  skip = skip > 0 and skip % math.max(call('ZCARD', P .. 'ready'), 1) or 0
+  local fetched = fetch(call('ZRANGE', P .. 'ready', skip, skip + count - 1))
+  local refs = fetched[1]
+  if #refs > 0 then
+    call('ZREMRANGEBYRANK', P .. 'ready', skip, skip + #refs - 1)
+    grant(token, holder, refs)
+    state.running = state.running + #refs
+    state.rate_at = interval > 0 and spent_to + interval * #refs or state.rate_at
+  end
+  return fetched
+end
+
+local function first_waiting()
+  local first = call('ZRANGE', P .. 'waiting', 0, 0)[1]
+  return first and read('>I8', first)
+end
+
+function ops.exchange()
+  local token, holder, count, skip = arg(), arg(), tonumber(arg()), tonumber(arg())
+  local interval, burst = tonumber(arg()), tonumber(arg())
+  local refused, any_settled = settle()
+  local claimed = count > 0 and claim(token, holder, count, skip, interval, burst) or fetch({})
+  local due = call('EXISTS', P .. 'ready') == 1 and now or first_waiting()
+  local next = count > 0 and state.paused == 0 and due and math.max(due, now, interval > 0 and math.ceil(state.rate_at + interval) or 0)
+  local is_empty = not due and state.running == 0
+  -- Workers that run until the queue is empty wait for this.
+  stirred = stirred or any_settled and is_empty
+  return { now, refused, claimed, next or false, is_empty and 1 or 0 }
+end
+
+function ops.renew()
+  local expires, lost = digits(now + tonumber(arg())), {}
+  for _, token in ipairs(rest_of_args()) do
+    if call('HEXISTS', P .. 'leases', token) == 1 then
+      push(later('ZADD', 'expiry'), expires, token)
+      push(later('ZREM', 'notice'), token)
+    else
+      lost[#lost + 1] = token
+    end
+  end
+  return lost
+end
+
+function ops.recover()
+  local new_token, new_holder = arg(), arg()
+  forget_keys(BATCH_COUNT)
+  local refs, abandoned, bytes = {}, {}, 0
+  for _, token in ipairs(call('ZRANGE', P .. 'notice', '-inf', digits(now), 'BYSCORE', 'LIMIT', 0, BATCH_COUNT)) do
+    if #refs >= BATCH_COUNT or bytes >= BATCH_BYTES then
+      break
+    end
+    local worker = sub(call('HGET', P .. 'holders', token), 9)
+    for _, ref in ipairs(held_by(token)) do
+      local progress = has_more(ref) and call('HGET', P .. 'progress', id_of(ref))
+      bytes = bytes + #(progress or '')
+      refs[#refs + 1], abandoned[#refs + 1] = ref, { (read('>I8', ref, 19)), progress, worker }
+    end
+    end_lease(token)
+  end
+  for _, token in ipairs(call('ZRANGE', P .. 'expiry', '-inf', digits(now), 'BYSCORE', 'LIMIT', 0, 4 * BATCH_COUNT)) do
+    push(later('ZADD', 'notice'), digits(now + math.floor(read('>I8', call('HGET', P .. 'holders', token)) / 3)), token)
+    push(later('ZREM', 'expiry'), token)
+  end
+  if #refs > 0 then
+    grant(new_token, new_holder, refs)
+  end
+  return abandoned
+end

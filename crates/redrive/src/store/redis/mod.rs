@@ -1,0 +1,300 @@
+//! The store on Redis, Valkey or a cluster of either. Each operation is one call of one Lua script.
+
+mod codec;
+mod script;
+mod server;
+
+use bytes::Bytes;
+use futures_util::future::try_join_all;
+
+use self::codec::Fetched;
+use self::script::Call;
+use self::server::{Server, Settings};
+use super::bells::Listener;
+use super::*;
+
+const VERSION: u32 = 1;
+
+pub(super) struct Redis {
+    server: Server,
+    clock: Clock,
+    listener: Listener,
+}
+
+impl Redis {
+    pub(super) async fn open(url: &str, options: Options) -> Result<Self> {
+        let store = Self::new(Arc::new(Settings::parse(url)?), options.clock);
+        let name = store.server.settings.name.clone();
+        match store.server.call(store.on_store("format").arg(options.create.then_some(VERSION))).await? {
+            None => Err(Error::NoStore(name)),
+            Some(VERSION) => Ok(store),
+            Some(version) => Err(newer_format(&name, version.into())),
+        }
+    }
+
+    fn new(settings: Arc<Settings>, clock: Clock) -> Self {
+        Self { server: Server::new(settings), clock, listener: Listener::default() }
+    }
+
+    /// All of a queue's keys share a hash tag, which a brace in its name must not end.
+    fn prefix(&self, queue: &str) -> String {
+        format!("{}:{{q:{}}}:", self.server.settings.space, queue.replace('%', "%25").replace('}', "%7D"))
+    }
+
+    fn on_queue(&self, queue: &str, operation: &str) -> Call {
+        Call::new(&self.prefix(queue), operation, self.clock.manual_now())
+    }
+
+    fn on_store(&self, operation: &str) -> Call {
+        Call::new(&format!("{}:{{store}}:", self.server.settings.space), operation, self.clock.manual_now())
+    }
+
+    /// The list of queues is under another hash tag, so it takes a call of its own.
+    async fn call_and_list<T: ::redis::FromRedisValue>(&self, queue: &str, call: Call) -> Result<T> {
+        let ((), reply) = tokio::try_join!(biased; self.server.call(self.on_store("list").arg(queue)), self.server.call(call))?;
+        Ok(reply)
+    }
+
+    /// Leases are not in any order on the server. The cursor is a token and a seq.
+    async fn browse_running(&self, queue: &str, after: Cursor, limit: usize) -> Result<Page> {
+        let mut tokens: Vec<Vec<u8>> = self.server.call(self.on_queue(queue, "tokens")).await?;
+        tokens.retain(|token| token[..] >= after[..after.len().min(8)]);
+        tokens.sort();
+        let mut running = Vec::new();
+        for token in tokens {
+            let held: Vec<Vec<u8>> = self.server.call(self.on_queue(queue, "held").arg(&token)).await?;
+            let held = held.into_iter().map(|reference| {
+                ([&token[..], &codec::seq_of(&reference).to_be_bytes()].concat(), reference)
+            });
+            running.extend(held.filter(|(cursor, _)| *cursor > after));
+            if running.len() >= limit {
+                break;
+            }
+        }
+        running.sort();
+        running.truncate(limit);
+        let call =
+            running.iter().fold(self.on_queue(queue, "fetch"), |call, (_, reference)| call.arg(reference));
+        let (now, fetched): (_, Fetched) = self.server.call(call).await?;
+        let count = fetched.0.len();
+        let next = (count < running.len() || count == limit).then(|| running.swap_remove(count - 1).0);
+        Ok(Page { now, messages: codec::stored(fetched), next })
+    }
+}
+
+#[async_trait]
+impl Store for Redis {
+    async fn admit(
+        &self,
+        queue: &str,
+        entries: Vec<Entry>,
+        condition: Option<Condition>,
+    ) -> Result<Option<Vec<Sent>>> {
+        let call = self.on_queue(queue, "admit");
+        let call = match condition {
+            None => call.arg("always"),
+            Some(Condition::Mark { name, old, new }) => call
+                .arg("mark")
+                .arg(name)
+                .arg(old.map(|old| [b"=", &old[..]].concat()).unwrap_or_default())
+                .arg(new),
+            Some(Condition::Replaces(spot)) => call.arg("replaces").arg(codec::spot(&spot)),
+        };
+        let call = entries
+            .iter()
+            .fold(call.arg(entries.iter().filter(|entry| entry.key.is_some()).count()), codec::with_entry);
+        let duplicates: Option<Vec<(usize, Bytes)>> = self.call_and_list(queue, call).await?;
+        Ok(duplicates.map(|duplicates| {
+            sent(&entries, duplicates.into_iter().map(|(at, first)| (at, codec::id(&first))))
+        }))
+    }
+
+    async fn mark(&self, queue: &str, name: &str) -> Result<(Micros, Option<Vec<u8>>)> {
+        self.server.call(self.on_queue(queue, "mark").arg(name)).await
+    }
+
+    async fn exchange(&self, queue: &str, exchange: Arc<Exchange>) -> Result<Exchanged> {
+        let (call, claim) = (self.on_queue(queue, "exchange"), exchange.claim.as_ref());
+        let call = match claim {
+            Some(Claim { lease, count, skip, .. }) => {
+                call.arg(codec::token(lease.token)).arg(codec::holder(lease)).arg(count).arg(skip)
+            }
+            None => call.arg("").arg("").arg(0).arg(0),
+        };
+        let call = call
+            .arg(claim.and_then(|claim| claim.rate).map_or((0.0, 0), |rate| (rate.interval(), rate.burst())));
+        let (now, refused, claimed, next, empty) =
+            self.server.call(exchange.settle.iter().fold(call, codec::with_settlement)).await?;
+        Ok(Exchanged { now, refused, claimed: codec::stored(claimed), next, empty })
+    }
+
+    async fn renew(&self, queue: &str, leases: Vec<Token>, life: Micros) -> Result<Vec<Token>> {
+        let call =
+            leases.into_iter().map(codec::token).fold(self.on_queue(queue, "renew").arg(life), Call::arg);
+        Ok(self.server.call::<Vec<Bytes>>(call).await?.iter().map(|token| codec::number(token)).collect())
+    }
+
+    async fn recover(&self, queue: &str, lease: Lease) -> Result<Vec<Abandoned>> {
+        let call = self.on_queue(queue, "recover").arg(codec::token(lease.token)).arg(codec::holder(&lease));
+        Ok(self
+            .server
+            .call::<Vec<(_, _, _)>>(call)
+            .await?
+            .into_iter()
+            .map(|(seq, progress, worker)| Abandoned { seq, progress, worker })
+            .collect())
+    }
+
+    fn watch(&self, queue: &str) -> watch::Receiver<()> {
+        let settings = self.server.settings.clone();
+        self.listener.watch(&self.prefix(queue), move |bells| settings.clone().listen(bells))
+    }
+
+    async fn queues(&self) -> Result<Vec<QueueCounts>> {
+        let mut names: Vec<String> = self.server.call(self.on_store("queues")).await?;
+        names.sort();
+        let count = |name: String| async {
+            let (paused, waiting, ready, running, dead, oldest_ready, done, discarded, retried) =
+                self.server.call(self.on_queue(&name, "counts")).await?;
+            Ok(QueueCounts {
+                name,
+                paused,
+                waiting,
+                ready,
+                running,
+                dead,
+                oldest_ready,
+                done,
+                discarded,
+                retried,
+            })
+        };
+        try_join_all(names.into_iter().map(count)).await
+    }
+
+    async fn pause(&self, queue: &str, paused: bool) -> Result<()> {
+        self.call_and_list(queue, self.on_queue(queue, "pause").arg(u8::from(paused))).await
+    }
+
+    async fn browse(&self, queue: &str, shelf: Shelf, after: Option<Cursor>, limit: usize) -> Result<Page> {
+        if shelf == Shelf::Running {
+            return self.browse_running(queue, after.unwrap_or_default(), limit).await;
+        }
+        let from = after.map_or_else(|| b"-".into(), |member| [b"(", &member[..]].concat());
+        let (now, fetched, next) =
+            self.server.call(self.on_queue(queue, "browse").arg(shelf.name()).arg(from).arg(limit)).await?;
+        Ok(Page { now, messages: codec::stored(fetched), next })
+    }
+
+    async fn find(&self, queue: &str, lookup: Lookup) -> Result<Vec<Found>> {
+        let dead = |letter: Bytes| Found::Dead(codec::spot_of(&letter, codec::group_of(&letter[24..])));
+        match lookup {
+            Lookup::DeadKey(key) => Ok(self
+                .server
+                .call::<Vec<_>>(self.on_queue(queue, "find_key").arg(key))
+                .await?
+                .into_iter()
+                .map(dead)
+                .collect()),
+            Lookup::Id(id) => {
+                let (now, letter, shelf, fetched): (_, Option<_>, String, _) =
+                    self.server.call(self.on_queue(queue, "find").arg(&id.as_bytes()[..])).await?;
+                let alive = Shelf::named(&shelf)
+                    .zip(codec::stored(fetched).pop())
+                    .map(|(shelf, stored)| Found::Alive { now, shelf, stored });
+                Ok(letter.map(dead).or(alive).into_iter().collect())
+            }
+        }
+    }
+
+    async fn cancel(&self, queue: &str, messages: Vec<Cancellation>) -> Result<u64> {
+        let call = messages.iter().fold(self.on_queue(queue, "cancel"), |call, message| {
+            let slot = [message.due, message.place, message.seq].map(i64::to_be_bytes).concat();
+            call.arg(&message.id.as_bytes()[..])
+                .arg(slot)
+                .arg(codec::death_at(&message.death, message.failed_at))
+                .arg(&message.progress)
+        });
+        self.server.call(call).await
+    }
+
+    async fn groups(&self, queue: &str, period: Period) -> Result<Groups> {
+        let [from, to] = codec::period(period);
+        let (serial, groups): (_, Vec<(Bytes, _, _, Bytes, Bytes)>) =
+            self.server.call(self.on_queue(queue, "groups").arg(from).arg(to)).await?;
+        let groups = groups.into_iter().map(|(id, label, count, first, last)| Group {
+            id: codec::group_of(&id),
+            label,
+            count,
+            first: codec::failed_at_of(&first),
+            last: codec::failed_at_of(&last),
+        });
+        Ok(Groups { serial, groups: groups.collect() })
+    }
+
+    async fn spots(
+        &self,
+        queue: &str,
+        group: GroupId,
+        Window { period, after, latest, limit }: Window,
+    ) -> Result<Vec<Spot>> {
+        let [from, to] = codec::period(period);
+        let (start, end) = if latest { (to, from) } else { (from, to) };
+        let start = after.map_or(start, |spot| [b"(", &codec::spot(&spot)[..]].concat());
+        let call = self
+            .on_queue(queue, "spots")
+            .arg(codec::group(group))
+            .arg(start)
+            .arg(end)
+            .arg("BYLEX")
+            .arg(latest.then_some("REV"));
+        let spots: Bytes = self.server.call(call.arg(("LIMIT", 0, limit))).await?;
+        Ok(spots.chunks(24).map(|spot| codec::spot_of(spot, group)).collect())
+    }
+
+    async fn load(&self, queue: &str, spots: Vec<Spot>) -> Result<Vec<Option<Stored>>> {
+        let (there, fetched): (Vec<bool>, _) = self
+            .server
+            .call(spots.iter().map(codec::spot).fold(self.on_queue(queue, "load"), Call::arg))
+            .await?;
+        let mut letters =
+            codec::stored(fetched).into_iter().map(|letter| Stored { due: 0, place: 0, ..letter });
+        Ok(there
+            .into_iter()
+            .map_while(|is_there| if is_there { letters.next().map(Some) } else { Some(None) })
+            .collect())
+    }
+
+    async fn revive(&self, queue: &str, letters: Vec<(Spot, Due)>) -> Result<Vec<bool>> {
+        let letters = letters.iter().map(|(spot, due)| [&codec::spot(spot)[..], &codec::due(*due)].concat());
+        self.server.call(letters.fold(self.on_queue(queue, "revive"), Call::arg)).await
+    }
+
+    async fn delete(&self, queue: &str, spots: Vec<Spot>) -> Result<u64> {
+        self.server.call(spots.iter().map(codec::spot).fold(self.on_queue(queue, "delete"), Call::arg)).await
+    }
+
+    async fn announce(&self, worker: Token, info: Vec<u8>, life: Micros) -> Result<bool> {
+        self.server.call(self.on_store("announce").arg(worker).arg(info).arg(life)).await
+    }
+
+    async fn workers(&self) -> Result<Vec<(Token, Vec<u8>)>> {
+        let (tokens, infos): (Vec<_>, Vec<_>) = self.server.call(self.on_store("workers")).await?;
+        Ok(tokens.into_iter().zip(infos).collect())
+    }
+
+    async fn stop(&self, workers: Vec<Token>) -> Result<()> {
+        self.server.call(self.on_store("stop").arg(workers)).await
+    }
+
+    fn twin(self: Arc<Self>) -> Arc<dyn Store> {
+        Arc::new(Self::new(self.server.settings.clone(), self.clock.clone()))
+    }
+
+    #[cfg(test)]
+    async fn records(&self) -> u64 {
+        let for_good: [&[u8]; 3] = [b":state", b":format", b":queues"];
+        self.server.keys().await.iter().filter(|key| !for_good.iter().any(|end| key.ends_with(end))).count()
+            as u64
+    }
+}

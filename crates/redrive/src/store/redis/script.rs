@@ -1,0 +1,67 @@
+//! The Lua script, and a call to one of its operations.
+
+use std::sync::LazyLock;
+
+use redis::{Cmd, ToRedisArgs};
+
+use crate::store::{BATCH_BYTES, BATCH_COUNT, FAMILY_GROUPS, KEY_LIFE, QUEUE_GROUPS};
+
+const SOURCE: &str = concat!(
+    include_str!("lua/base.lua"),
+    include_str!("lua/moves.lua"),
+    include_str!("lua/admit.lua"),
+    include_str!("lua/exchange.lua"),
+    include_str!("lua/read.lua"),
+    include_str!("lua/store.lua"),
+);
+
+pub(super) struct Script {
+    pub(super) source: String,
+    hash: String,
+}
+
+impl Script {
+    fn new(flags: &str) -> Self {
+        let constants = [
+            ("@BATCH_COUNT@", BATCH_COUNT as i64),
+            ("@BATCH_BYTES@", BATCH_BYTES as i64),
+            ("@KEY_LIFE@", KEY_LIFE),
+            ("@FAMILY_GROUPS@", FAMILY_GROUPS),
+            ("@QUEUE_GROUPS@", QUEUE_GROUPS),
+        ];
+        let source = constants.iter().fold(format!("#!lua{flags}\n{SOURCE}"), |source, (name, value)| {
+            source.replace(name, &value.to_string())
+        });
+        Self { hash: redis::Script::new(&source).get_hash().into(), source }
+    }
+}
+
+/// A server that is out of memory refuses this one before it has changed anything.
+static ADDING: LazyLock<Script> = LazyLock::new(|| Script::new(""));
+/// This one must still run then, since it is how memory is freed.
+static DRAINING: LazyLock<Script> = LazyLock::new(|| Script::new(" flags=allow-oom"));
+
+pub(super) struct Call {
+    pub(super) script: &'static Script,
+    pub(super) command: Cmd,
+}
+
+impl Call {
+    pub(super) fn new(prefix: &str, operation: &str, now: Option<i64>) -> Self {
+        let script: &Script = if operation == "admit" { &ADDING } else { &DRAINING };
+        let mut command = redis::cmd("EVALSHA");
+        command
+            .arg(&script.hash)
+            .arg(1)
+            .arg(prefix)
+            .arg(operation)
+            .arg(now.map(|now| now.to_string()).unwrap_or_default());
+        Self { script, command }
+    }
+
+    /// A list adds each of its items, and `None` adds nothing.
+    pub(super) fn arg(mut self, value: impl ToRedisArgs) -> Self {
+        self.command.arg(value);
+        self
+    }
+}

@@ -1,0 +1,82 @@
+//! What the stores on a server have in common: their URLs, and how long they wait.
+
+use std::time::Duration;
+
+use url::Url;
+
+use crate::error::{Error, Result, require};
+
+/// A server that takes longer is taken to be silent, and its connection is dropped.
+pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+pub(super) const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(super) struct Address {
+    /// It may hold a password.
+    pub(super) url: Url,
+}
+
+impl Address {
+    pub(super) fn parse(text: &str) -> Result<Self> {
+        let invalid = |why: &str| {
+            Error::Invalid(format!(
+                "the store URL is not valid: {why}; percent-encode any / ? # or @ in its password"
+            ))
+        };
+        let url = Url::parse(text).map_err(|error| invalid(&error.to_string()))?;
+        // Else the start of a password would be taken for the port, and shown.
+        match url.path().contains('@')
+            || url.fragment().is_some()
+            || url.username().is_empty()
+                && url.path().is_empty()
+                && text.contains('@')
+                && url.password().is_none()
+        {
+            true => Err(invalid("it has a stray @ or #")),
+            false => Ok(Self { url }),
+        }
+    }
+
+    /// Takes one of Redrive's own options out of the URL.
+    pub(super) fn take(&mut self, option: &str) -> Option<String> {
+        let (taken, kept): (Vec<_>, Vec<_>) =
+            self.url.query_pairs().into_owned().partition(|(name, _)| name == option);
+        self.url.set_query(None);
+        if !kept.is_empty() {
+            self.url.query_pairs_mut().extend_pairs(kept);
+        }
+        taken.into_iter().next_back().map(|(_, value)| value)
+    }
+
+    /// A misspelled `namespace` would put one application's messages among another's.
+    pub(super) fn allow_only(&self, known: &[&str]) -> Result<()> {
+        let unknown = self
+            .url
+            .query_pairs()
+            .position(|(name, _)| !known.contains(&name.split('[').next().unwrap_or_default()));
+        require!(
+            unknown.is_none(),
+            "the store URL has an option that is not known; the options are {}",
+            known.join(", ")
+        );
+        Ok(())
+    }
+}
+
+/// The name of a schema, or the start of every key.
+pub(super) fn space(namespace: Option<&str>) -> Result<String> {
+    let Some(namespace) = namespace else { return Ok("redrive".into()) };
+    let is_plain = namespace.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+    require!(
+        is_plain && (1..=50).contains(&namespace.len()),
+        "the namespace is not valid; use 1 to 50 letters, digits, dashes and underscores"
+    );
+    Ok(format!("redrive_{namespace}"))
+}
+
+/// A store as errors name it: its origin, and its namespace if it has one.
+pub(super) fn describe(scheme: &str, host: &str, port: u16, namespace: Option<&str>) -> String {
+    format!(
+        "{scheme}://{host}:{port}{}",
+        namespace.map(|namespace| format!(" (namespace {namespace})")).unwrap_or_default()
+    )
+}

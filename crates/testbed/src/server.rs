@@ -1,0 +1,147 @@
+//! One server process, with a folder and a port of its own.
+
+use std::fs::File;
+use std::net::TcpListener;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, geteuid, kill_process};
+use tempfile::TempDir;
+
+/// PostgreSQL and PgBouncer refuse to run as root.
+const NOBODY: u32 = 65534;
+
+pub(crate) struct Server {
+    pub(crate) port: u16,
+    command: Command,
+    /// What its log says once it is up, and the signal that ends it as a crash would.
+    ready: &'static str,
+    crash: Signal,
+    child: Option<Child>,
+    folder: TempDir,
+    _reservation: File,
+}
+
+impl Server {
+    pub(crate) fn new(program: &Path, ready: &'static str, crash: Signal) -> Self {
+        let (folder, (port, reservation)) = (TempDir::new().unwrap(), reserve_port());
+        let mut server = Self {
+            port,
+            command: Command::new(program),
+            ready,
+            crash,
+            child: None,
+            folder,
+            _reservation: reservation,
+        };
+        server.command = server.command(program);
+        server.hand_over("");
+        server
+    }
+
+    /// A command that runs in the server's folder, as its user.
+    pub(crate) fn command(&self, program: &Path) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(self.folder.path()).env("LC_ALL", "C");
+        if geteuid().is_root() {
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        command
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub(crate) fn write(&self, name: &str, content: &str) {
+        std::fs::write(self.path(name), content).unwrap();
+        self.hand_over(name);
+    }
+
+    fn hand_over(&self, name: &str) {
+        if geteuid().is_root() {
+            std::os::unix::fs::chown(self.path(name), Some(NOBODY), Some(NOBODY)).unwrap();
+        }
+    }
+
+    pub(crate) fn started(mut self, args: &[&str]) -> Self {
+        self.command.args(args);
+        self.start();
+        self
+    }
+
+    pub(crate) fn start(&mut self) {
+        let log = File::create(self.path("log")).unwrap();
+        let mut child = self.command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
+        let read_log = || String::from_utf8_lossy(&std::fs::read(self.path("log")).unwrap()).into_owned();
+        until(|| {
+            read_log().contains(self.ready)
+                || child
+                    .try_wait()
+                    .unwrap()
+                    .is_some_and(|_| panic!("the server did not start:\n{}", read_log()))
+        });
+        self.child = Some(child);
+    }
+
+    pub(crate) fn kill(&mut self) {
+        if let Some(mut child) = self.child.take() {
+            let _ = kill_process(Pid::from_child(&child), self.crash);
+            let _ = child.wait();
+        }
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+pub(crate) fn until(mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < Duration::from_secs(120), "the server never became ready");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// A port that stays free while its server is down: it is below those that the system gives out, and
+/// other tests respect its lock file. So is the port 10,000 above, which a cluster's node also takes.
+fn reserve_port() -> (u16, File) {
+    let reserve = |port: u16| {
+        let lock =
+            File::create(std::env::temp_dir().join(format!("redrive-port-{}-{port}", geteuid().as_raw())))
+                .ok()?;
+        lock.try_lock().ok()?;
+        [port, port + 10_000]
+            .iter()
+            .all(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
+            .then_some((port, lock))
+    };
+    (17_100..22_000).find_map(reserve).expect("no port is free")
+}
+
+/// Looks on the path, and where Debian keeps it.
+pub(crate) fn find(program: &str, package: &str) -> PathBuf {
+    let versions = std::fs::read_dir("/usr/lib/postgresql")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|version| version.path().join("bin"));
+    let folders = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
+        .chain(["/usr/sbin".into()])
+        .chain(versions)
+        .collect::<Vec<_>>();
+    let found = folders.into_iter().map(|folder| folder.join(program)).find(|path| path.is_file());
+    found.unwrap_or_else(|| panic!("{program} is not installed; Debian has it in the package {package}"))
+}
+
+/// Returns its stdout.
+pub(crate) fn run(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8_lossy(&output.stdout).trim().into()
+}

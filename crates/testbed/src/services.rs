@@ -1,0 +1,161 @@
+//! How each kind of server is started.
+
+use rustix::process::Signal;
+
+use crate::server::{Server, find, run, until};
+use crate::{PASSWORD, TestStore};
+
+/// Makes a certificate for 127.0.0.1 in the server's folder, and returns the path of its authority's.
+fn certify(server: &Server) -> String {
+    let make = |name: &str, more: &str| {
+        let args = format!(
+            "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN={name} -keyout {name}.key -out {name}.crt {more}"
+        );
+        run(server.command(&find("openssl", "openssl")).args(args.split_whitespace()));
+    };
+    make("ca", "");
+    make(
+        "server",
+        "-CA ca.crt -CAkey ca.key -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE",
+    );
+    server.path("ca.crt").display().to_string()
+}
+
+fn new_postgres() -> Server {
+    let server = Server::new(&find("postgres", "postgresql"), "ready to accept connections", Signal::QUIT);
+    server.write("password", PASSWORD);
+    let args = "-D data -U app -A password --pwfile password -E UTF8 --no-sync";
+    run(server.command(&find("initdb", "postgresql")).args(args.split(' ')));
+    server
+}
+
+fn start_postgres(server: Server, more: &[&str]) -> Server {
+    let port = server.port.to_string();
+    server.started(&[&["-D", "data", "-h", "127.0.0.1", "-p", &port, "-k", ""], more].concat())
+}
+
+fn postgres_url(port: u16) -> String {
+    format!("postgres://app:{PASSWORD}@127.0.0.1:{port}/postgres")
+}
+
+fn new_redis() -> Server {
+    Server::new(&find("redis-server", "redis-server"), "Ready to accept connections", Signal::KILL)
+}
+
+fn start_redis(server: Server, more: &[&str]) -> Server {
+    let port = server.port.to_string();
+    server.started(
+        &[
+            &[
+                "--bind",
+                "127.0.0.1",
+                "--port",
+                &port,
+                "--appendonly",
+                "yes",
+                "--save",
+                "",
+                "--requirepass",
+                PASSWORD,
+            ],
+            more,
+        ]
+        .concat(),
+    )
+}
+
+fn redis_url(port: u16) -> String {
+    format!("redis://:{PASSWORD}@127.0.0.1:{port}")
+}
+
+impl TestStore {
+    /// PostgreSQL with its default settings.
+    pub fn postgres() -> Self {
+        let server = start_postgres(new_postgres(), &[]);
+        Self::new(postgres_url(server.port), vec![server])
+    }
+
+    /// PostgreSQL over TLS, with its certificate checked.
+    pub fn postgres_tls() -> Self {
+        let server = new_postgres();
+        let url =
+            format!("{}?sslmode=verify-full&sslrootcert={}", postgres_url(server.port), certify(&server));
+        server.write("hba", "hostssl all all 127.0.0.1/32 scram-sha-256\n");
+        let hba = format!("--hba_file={}", server.path("hba").display());
+        Self::new(
+            url,
+            vec![start_postgres(
+                server,
+                &["-l", "--ssl_cert_file=../server.crt", "--ssl_key_file=../server.key", &hba],
+            )],
+        )
+    }
+
+    /// PostgreSQL behind PgBouncer in transaction mode, with fewer server connections than clients.
+    pub fn pgbouncer() -> Self {
+        let (postgres, pooler) = (
+            start_postgres(new_postgres(), &[]),
+            Server::new(&find("pgbouncer", "pgbouncer"), "process up", Signal::KILL),
+        );
+        let settings = "listen_addr = 127.0.0.1\nunix_socket_dir =\nauth_type = plain\nauth_file = users\npool_mode = transaction\n\
+                        default_pool_size = 3\nserver_round_robin = 1\nserver_login_retry = 1";
+        pooler.write("users", &format!("\"app\" \"{PASSWORD}\"\n"));
+        pooler.write(
+            "ini",
+            &format!(
+                "[databases]\n* = host=127.0.0.1 port={}\n[pgbouncer]\nlisten_port = {}\n{settings}\n",
+                postgres.port, pooler.port
+            ),
+        );
+        Self::new(postgres_url(pooler.port), vec![postgres, pooler.started(&["ini"])])
+    }
+
+    /// Redis with an append-only file.
+    pub fn redis() -> Self {
+        Self::redis_with(&[])
+    }
+
+    /// Redis with further arguments.
+    pub fn redis_with(args: &[&str]) -> Self {
+        let server = start_redis(new_redis(), args);
+        Self::new(redis_url(server.port), vec![server])
+    }
+
+    /// Redis over TLS, with its certificate checked.
+    pub fn redis_tls() -> Self {
+        let server = new_redis();
+        let url =
+            format!("{}?cacert={}", redis_url(server.port).replace("redis:", "rediss:"), certify(&server));
+        let args = format!(
+            "--port 0 --tls-port {} --tls-cert-file server.crt --tls-key-file server.key --tls-auth-clients no",
+            server.port
+        );
+        Self::new(url, vec![start_redis(server, &args.split(' ').collect::<Vec<_>>())])
+    }
+
+    /// A Redis cluster of three nodes.
+    pub fn cluster() -> Self {
+        let nodes = [(); 3].map(|()| start_redis(new_redis(), &["--cluster-enabled", "yes"]));
+        let ask = |node: &Server, words: &str| {
+            let mut client = node.command(&find("redis-cli", "redis-tools"));
+            run(client
+                .env("REDISCLI_AUTH", PASSWORD)
+                .args(["-h", "127.0.0.1", "-p", &node.port.to_string(), "cluster"])
+                .args(words.split(' ')))
+        };
+        for (node, slots) in nodes.iter().zip(["0 5460", "5461 10922", "10923 16383"]) {
+            ask(node, &format!("addslotsrange {slots}"));
+            nodes.iter().for_each(|other| _ = ask(node, &format!("meet 127.0.0.1 {}", other.port)));
+        }
+        until(|| nodes.iter().all(|node| ask(node, "info").contains("cluster_state:ok")));
+        Self::new(redis_url(nodes[0].port), nodes.into())
+    }
+
+    /// The port of its URL.
+    pub fn port(&self) -> u16 {
+        self.url
+            .rsplit_once("127.0.0.1:")
+            .and_then(|(_, rest)| rest.get(..5)?.parse().ok())
+            .expect("it has no server")
+    }
+}
