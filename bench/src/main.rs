@@ -1,5 +1,6 @@
 //! Runs each workload on each system in a process of its own, on a new store, and prints the table.
 
+mod bullmq;
 mod ours;
 mod report;
 mod river;
@@ -7,7 +8,7 @@ mod workload;
 
 use std::process::{Command, Stdio};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::{Parser, ValueEnum};
 use redrive_testbed::TestStore;
 use serde::Serialize;
@@ -41,6 +42,8 @@ struct Args {
 #[serde(rename_all = "kebab-case")]
 enum Store {
     Sqlite,
+    Postgres,
+    Redis,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, ValueEnum)]
@@ -48,13 +51,20 @@ enum Store {
 enum System {
     Redrive,
     River,
+    Graphile,
+    Bullmq,
+    BullmqRs,
 }
 
 impl System {
-    fn runs(self, _store: Store, workload: Workload) -> bool {
+    fn runs(self, store: Store, workload: Workload) -> bool {
         match self {
             Self::Redrive => true,
-            Self::River => workload.is_for_peers(),
+            _ if !workload.is_for_peers() => false,
+            Self::River => store != Store::Redis,
+            // Its backoff cannot be set, and starts at seconds.
+            Self::Graphile => store == Store::Postgres && workload != Workload::Storm,
+            Self::Bullmq | Self::BullmqRs => store == Store::Redis,
         }
     }
 }
@@ -74,6 +84,8 @@ fn main() -> Result<()> {
         let figures = match system {
             System::Redrive => runtime.block_on(ours::run(url, *workload))?,
             System::River => runtime.block_on(river::run(url, *workload))?,
+            System::BullmqRs => runtime.block_on(bullmq::run(url, *workload))?,
+            System::Graphile | System::Bullmq => bail!("that peer runs on Node.js"),
         };
         println!("{}", serde_json::to_string(&figures)?);
         return Ok(());
@@ -107,9 +119,21 @@ fn main() -> Result<()> {
 fn run_once(store: Store, system: System, workload: Workload) -> Result<Figures> {
     let store = match store {
         Store::Sqlite => TestStore::sqlite(),
+        Store::Postgres => TestStore::postgres(),
+        Store::Redis => TestStore::redis(),
     };
-    let mut command = Command::new(std::env::current_exe()?);
-    command.args(["--url", store.url(), "--systems", &name(&system), "--only", &name(&workload)]);
+    let mut command;
+    if matches!(system, System::Graphile | System::Bullmq) {
+        command = Command::new("node");
+        command.args([
+            &format!("{}/peers/{}.js", env!("CARGO_MANIFEST_DIR"), name(&system)),
+            store.url(),
+            &name(&workload),
+        ]);
+    } else {
+        command = Command::new(std::env::current_exe()?);
+        command.args(["--url", store.url(), "--systems", &name(&system), "--only", &name(&workload)]);
+    }
     let output = command.stderr(Stdio::inherit()).output()?;
     ensure!(output.status.success(), "the run failed");
     Ok(serde_json::from_slice(&output.stdout)?)

@@ -99,7 +99,8 @@ impl TestStore {
         );
         let settings = "listen_addr = 127.0.0.1\nunix_socket_dir =\nauth_type = plain\nauth_file = users\npool_mode = transaction\n\
                         default_pool_size = 3\nserver_round_robin = 1\nserver_login_retry = 1";
-        pooler.write("users", &format!("\"app\" \"{PASSWORD}\"\n"));
+        pooler
+            .write("users", &["app", "limited"].map(|user| format!("\"{user}\" \"{PASSWORD}\"\n")).concat());
         pooler.write(
             "ini",
             &format!(

@@ -8,5 +8,7 @@ mod handlers;
 #[cfg(feature = "http")]
 mod http;
 mod rig;
+#[cfg(all(feature = "postgres", feature = "redis"))]
+mod servers;
 mod sqlite_file;
 mod work;

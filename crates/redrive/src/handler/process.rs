@@ -29,6 +29,9 @@ set | while IFS='=' read -r name _; do
 done
 "#;
 
+/// Keeps a command from running until the watchdog knows of it. If the worker dies first, the input ends.
+const WAIT_FOR_WATCHDOG: &str = "read -r _ || exit; ";
+
 fn tell_watchdog(change: char, group: Pid) {
     static DOG: LazyLock<io::Result<std::process::Child>> = LazyLock::new(|| {
         let mut command = std::process::Command::new("/bin/sh");
@@ -84,7 +87,7 @@ impl Shell {
         let mut command = Command::new("/bin/sh");
         command
             .arg0("sh")
-            .args(["-c", &self.line])
+            .args(["-c", &format!("{WAIT_FOR_WATCHDOG}{}", self.line)])
             .process_group(0)
             .stdin(Stdio::piped())
             .stderr(Stdio::piped());
@@ -105,6 +108,7 @@ impl Process {
         let child = command.spawn().map_err(|error| cannot_start(&error.to_string()))?;
         let group = child.id().and_then(|id| Pid::from_raw(id as i32));
         group.inspect(|group| tell_watchdog('+', *group));
+        let _ = child.stdin.as_ref().map(|stdin| rustix::io::write(stdin, b"\n"));
         Ok(Self { child, group })
     }
 }

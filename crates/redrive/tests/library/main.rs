@@ -6,6 +6,8 @@ mod harness;
 mod leases;
 mod outcomes;
 mod sending;
+#[cfg(feature = "postgres")]
+mod transactions;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

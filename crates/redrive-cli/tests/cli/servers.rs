@@ -1,0 +1,187 @@
+//! What only a store on a server can meet.
+
+use std::collections::BTreeMap;
+use std::process::Command;
+use std::time::Duration;
+
+use redrive_testbed::{PASSWORD, Proxy, TestStore, on_every_store};
+
+use crate::rig::*;
+
+on_every_store!([postgres, redis]
+    a_wrong_url_gets_one_clear_line,
+    namespaces_do_not_meet,
+    a_worker_resumes_after_restarts_and_silence,
+    a_workers_own_clock_does_not_matter,
+    none_is_lost_while_workers_and_server_are_killed,
+);
+
+mod other_ways {
+    use super::*;
+
+    on_every_store!([postgres_tls, pgbouncer, redis_tls, cluster] messages_go_the_whole_way);
+
+    fn messages_go_the_whole_way(on: &TestStore) {
+        let queues = ["a", "b", "c", "d", "}e{"].map(|queue| format!("--queue {queue}"));
+        queues.iter().for_each(|queue| on.send_numbers(4, queue));
+        let work = |code| {
+            on.json(&format!(
+                "work {} --exec 'exit {code}' --attempts 2 --delay 1ms --until-empty",
+                queues.join(" ")
+            ))
+        };
+        assert_eq!(work(1)["dead"], 20);
+        drop(on.outage());
+        until(|| on.run("stats").code == Some(0));
+        assert_eq!(
+            (
+                &on.json("dead causes")["count"],
+                &on.json("dead replay --all --yes")["replayed"],
+                &work(0)["done"]
+            ),
+            (&json!(20), &json!(20), &json!(20))
+        );
+        if let Some((unchecked, _)) = on.url().split_once("sslrootcert").or(on.url().split_once("cacert")) {
+            on.fails(&format!("stats --store {unchecked}"), 1, "certificate");
+        }
+    }
+}
+
+fn a_wrong_url_gets_one_clear_line(on: &TestStore) {
+    let fails = |url: String, code, words| {
+        let stderr = on.fails(&format!("send job --store '{url}'"), code, words).stderr;
+        assert!(stderr.lines().count() == 1 && !stderr.contains("sesame"), "{stderr}");
+    };
+    fails(on.url().replace(PASSWORD, "not-sesame"), 1, "password");
+    fails(on.url().replace(PASSWORD, "sesame/sesame"), 2, "percent-encode");
+    fails(on.url().replace(PASSWORD, "1234/sesame"), 2, "percent-encode");
+    fails(format!("{}?namespce=sesame", on.url()), 2, "the options are namespace");
+    fails(format!("{}?namespace=a;b", on.url()), 2, "namespace is not valid");
+    let _outage = on.outage();
+    fails(on.url().into(), 1, "check that the server is up");
+}
+
+fn namespaces_do_not_meet(on: &TestStore) {
+    let within = |namespace: &str, line: &str| format!("{line} --store {}?namespace={namespace}", on.url());
+    assert_eq!(
+        (
+            &on.json(&within("a", "send job --key k"))["sent"],
+            &on.json(&within("b", "send job --key k"))["sent"]
+        ),
+        (&json!(1), &json!(1))
+    );
+    assert_eq!(on.json(&within("a", "work --exec true --until-empty"))["done"], 1);
+    assert_eq!(on.json(&within("b", "stats"))["queues"][0]["ready"], 1);
+    on.fails("stats", 1, "there is no store");
+}
+
+#[test]
+#[ignore = "needs a server: run scripts/test"]
+fn a_redis_that_would_lose_messages_is_refused() {
+    for (args, fix) in [
+        (["--appendonly", "no"], "`appendonly yes`"),
+        (["--maxmemory-policy", "volatile-lru"], "`maxmemory-policy noeviction`"),
+    ] {
+        let on = TestStore::redis_with(&args);
+        assert!(on.fails("send job", 1, fix).stderr.contains("volatile=true"));
+        on.ok(&format!("send job --store {}?volatile=true", on.url()));
+    }
+}
+
+#[test]
+#[ignore = "needs a server: run scripts/test"]
+fn a_full_redis_refuses_sends_and_still_drains() {
+    let on = TestStore::redis_with(&["--maxmemory", "8mb"]);
+    on.write("in.jsonl", format!("\"{}\"\n", "x".repeat(1000)).repeat(20_000));
+    on.fails("send job --file in.jsonl", 1, "out of memory");
+    let accepted = on.counts()[1];
+    on.write("h.py", pipe_script("pass"));
+    assert!(
+        accepted > 0
+            && on.json("work --pipe 'python3 h.py' --concurrency 2 --until-empty")["done"] == accepted
+    );
+    on.ok("send job");
+}
+
+fn a_worker_resumes_after_restarts_and_silence(on: &TestStore) {
+    let proxy = Proxy::new(on);
+    on.ok("send job waiting --delay 2s");
+    let worker = on.start(&format!("work --store {} --exec 'echo ran $(cat)'", proxy.url()));
+    worker.wait_for("working", 1);
+    (0..3).for_each(|_| drop(on.outage()));
+    worker.wait_for("ran waiting", 1);
+    on.ok("send job restarted");
+    worker.wait_for("ran restarted", 1);
+    proxy.silence();
+    on.ok("send job silenced");
+    worker.wait_for("ran silenced", 1);
+    until(|| on.counts() == [0, 0, 0, 0, 3]);
+}
+
+fn a_workers_own_clock_does_not_matter(on: &TestStore) {
+    // `faketime` would stay between us and the worker, so only its settings are taken.
+    let library = run(Command::new("faketime").args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"])).stdout;
+    let skewed = |line: &str, offset: &str, zone: &str| {
+        let mut command = on.command(line);
+        command
+            .env("LD_PRELOAD", library.trim())
+            .env("FAKETIME", offset)
+            .env("FAKETIME_DONT_FAKE_MONOTONIC", "1")
+            .env("TZ", zone);
+        command
+    };
+    let start = std::time::Instant::now();
+    run(&mut skewed("send job --delay 3s", "-10m", "UTC"));
+    let sent_at = on.json(&format!("show {}", on.json("list")["id"]))["sent_at"]
+        .as_str()
+        .unwrap()
+        .parse::<jiff::Timestamp>()
+        .unwrap();
+    assert!(jiff::Timestamp::now().duration_since(sent_at).as_mins() >= 10, "the clock is not skewed");
+    let work = "work --exec 'echo >> runs; sleep 4' --lease 2s --until-empty";
+    let workers = [("+10m", "Asia/Tokyo"), ("-10m", "America/Lima")]
+        .map(|(offset, zone)| Running::start(&mut skewed(work, offset, zone)));
+    until(|| !on.read("runs").is_empty());
+    assert!(start.elapsed() >= Duration::from_secs(3));
+    assert_eq!((workers.map(Running::exit_code), on.read("runs").len()), ([Some(0); 2], 1));
+}
+
+fn none_is_lost_while_workers_and_server_are_killed(on: &TestStore) {
+    const COUNT: u64 = 200_000;
+    const KEYS: u64 = 5000;
+    let line =
+        |n| format!("{}\n", json!({ "type": "job", "payload": n, "order_key": (n % KEYS).to_string() }));
+    on.write("in.jsonl", (0..COUNT).map(line).collect::<String>());
+    on.ok("send --file in.jsonl");
+    let body =
+        "if payload % 3 == 0 and m['attempt'] == 1: outcome = 'retry'\nelse: os.write(3, b'%d\\n' % payload)";
+    on.write("h.py", pipe_script(body));
+    let start =
+        || on.start("work -q --pipe 'exec python3 h.py 3>> effects' --concurrency 2 --delay 10ms --lease 5s");
+    let mut workers = [(); 4].map(|()| start());
+
+    // Faults come at points of progress, so that a slow machine has as many as a fast one.
+    let mut random = 7u64;
+    for fault in 1..=12 {
+        random = random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        until(|| on.counts()[4] >= fault * COUNT / 14 + (random >> 52));
+        match fault % 3 {
+            0 => drop(on.outage()),
+            _ => workers[(random >> 62) as usize] = start(),
+        }
+    }
+    until(|| on.counts()[4] == COUNT);
+    assert_eq!(on.counts(), [0, 0, 0, 0, COUNT]);
+
+    // A message may run again after a crash, but never after the next of its order key.
+    let mut by_key = BTreeMap::<_, Vec<_>>::new();
+    on.read("effects")
+        .lines()
+        .map(|line| line.parse::<u64>().unwrap())
+        .for_each(|n| by_key.entry(n % KEYS).or_default().push(n));
+    assert_eq!(by_key.len() as u64, KEYS);
+    for (key, mut runs) in by_key {
+        runs.dedup();
+        assert!(runs.iter().copied().eq((key..COUNT).step_by(KEYS as usize)), "{runs:?}");
+    }
+}
