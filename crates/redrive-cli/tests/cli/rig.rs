@@ -123,7 +123,8 @@ pub(crate) fn until(mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
         assert!(start.elapsed() < PATIENCE, "it never happened");
-        std::thread::sleep(Duration::from_millis(20));
+        // A look may start a process, and must not take the machine from what it waits for.
+        std::thread::sleep((start.elapsed() / 4).clamp(Duration::from_millis(10), Duration::from_millis(400)));
     }
 }
 

@@ -150,7 +150,7 @@ fn none_is_lost_while_workers_and_server_are_killed(on: &TestStore) {
     const COUNT: u64 = 200_000;
     const KEYS: u64 = 5000;
     let line =
-        |n| format!("{}\n", json!({ "type": "job", "payload": n, "order_key": (n % KEYS).to_string() }));
+        |n: u64| format!("{}\n", json!({ "type": "job", "payload": n, "order_key": (n % KEYS).to_string() }));
     on.write("in.jsonl", (0..COUNT).map(line).collect::<String>());
     on.ok("send --file in.jsonl");
     let body =
@@ -162,7 +162,7 @@ fn none_is_lost_while_workers_and_server_are_killed(on: &TestStore) {
 
     // Faults come at points of progress, so that a slow machine has as many as a fast one.
     let mut random = 7u64;
-    for fault in 1..=12 {
+    for fault in 1..=12u64 {
         random = random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
         until(|| on.counts()[4] >= fault * COUNT / 14 + (random >> 52));
         match fault % 3 {
@@ -174,7 +174,7 @@ fn none_is_lost_while_workers_and_server_are_killed(on: &TestStore) {
     assert_eq!(on.counts(), [0, 0, 0, 0, COUNT]);
 
     // A message may run again after a crash, but never after the next of its order key.
-    let mut by_key = BTreeMap::<_, Vec<_>>::new();
+    let mut by_key = BTreeMap::<u64, Vec<u64>>::new();
     on.read("effects")
         .lines()
         .map(|line| line.parse::<u64>().unwrap())

@@ -190,16 +190,10 @@ impl Parts {
     }
 
     async fn note_start(&self) -> Result<()> {
+        let counts = self.engine.store().queues().await?;
         let queues: Vec<_> = self.stations.iter().map(|station| &*station.queue).collect();
         info!(worker = &*self.engine.name, ?queues, "working");
-        for queue in self
-            .engine
-            .store()
-            .queues()
-            .await?
-            .iter()
-            .filter(|queue| queue.paused && self.serves(&queue.name))
-        {
+        for queue in counts.iter().filter(|queue| queue.paused && self.serves(&queue.name)) {
             warn!(queue = queue.name, "the queue is paused; nothing runs until it is resumed");
         }
         Ok(())
