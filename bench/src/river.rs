@@ -85,7 +85,7 @@ impl Pool {
         let left = Arc::new(AtomicUsize::new(MESSAGES));
         let client = self.worker({
             let left = left.clone();
-            move |job| match i32::from(job.attempt) <= failures {
+            move |job| match job.attempt <= failures {
                 true => Err(io::Error::other("the service is down")),
                 false => {
                     left.fetch_sub(1, Ordering::Relaxed);
@@ -133,7 +133,7 @@ pub async fn run(url: &str, workload: Workload) -> Result<Figures> {
             client.insert_many((first..first + BATCH).map(Job::new)).await?;
         }
         let figures = Figures::rate(MESSAGES, start);
-        on_pool!(&pool, pool => drop(sqlx::query("ANALYZE").execute(pool).await?));
+        on_pool!(&pool, pool => _ = sqlx::query("ANALYZE").execute(pool).await?);
         anyhow::Ok(figures)
     };
     let figures = match workload {

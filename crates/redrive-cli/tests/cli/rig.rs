@@ -124,7 +124,9 @@ pub(crate) fn until(mut condition: impl FnMut() -> bool) {
     while !condition() {
         assert!(start.elapsed() < PATIENCE, "it never happened");
         // A look may start a process, and must not take the machine from what it waits for.
-        std::thread::sleep((start.elapsed() / 4).clamp(Duration::from_millis(10), Duration::from_millis(400)));
+        std::thread::sleep(
+            (start.elapsed() / 4).clamp(Duration::from_millis(10), Duration::from_millis(400)),
+        );
     }
 }
 

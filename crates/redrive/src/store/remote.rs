@@ -24,13 +24,7 @@ impl Address {
         };
         let url = Url::parse(text).map_err(|error| invalid(&error.to_string()))?;
         // Else the start of a password would be taken for the port, and shown.
-        match url.path().contains('@')
-            || url.fragment().is_some()
-            || url.username().is_empty()
-                && url.path().is_empty()
-                && text.contains('@')
-                && url.password().is_none()
-        {
+        match url.path().contains('@') || url.fragment().is_some() {
             true => Err(invalid("it has a stray @ or #")),
             false => Ok(Self { url }),
         }

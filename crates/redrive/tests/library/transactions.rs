@@ -193,7 +193,7 @@ async fn an_attempt_that_lost_its_message_cannot_complete(on: &TestStore) {
 
 async fn a_role_that_may_not_create_needs_migrate_and_grants(on: &TestStore) {
     let (pool, _) = pool(on).await;
-    let run = async |sql: String| drop(sqlx::raw_sql(AssertSqlSafe(sql)).execute(&pool).await.unwrap());
+    let run = async |sql: String| sqlx::raw_sql(AssertSqlSafe(sql)).execute(&pool).await.unwrap();
     run(format!("CREATE ROLE limited LOGIN PASSWORD '{}'; ALTER ROLE limited SET default_transaction_isolation = serializable", redrive_testbed::PASSWORD)).await;
     let (owner, limited) =
         (format!("{}?namespace=Shop-1", on.url()), format!("{}?namespace=Shop-1&user=limited", on.url()));

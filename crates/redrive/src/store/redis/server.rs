@@ -96,6 +96,10 @@ impl Settings {
                 "the server is version {version}; Redrive needs Redis 7.0 or later, or Valkey"
             )));
         }
+        // Until it has read its append-only file, it says that it has none.
+        if info.get("loading") == Some(1) {
+            return Err(self.fail("the server is still loading its data; try again shortly"));
+        }
         let has_log = info.get("aof_enabled") == Some(1);
         let evicts = info.get::<String>("maxmemory_policy").is_none_or(|policy| policy != "noeviction");
         let fixes: Vec<_> = [(!has_log, "`appendonly yes`"), (evicts, "`maxmemory-policy noeviction`")]
