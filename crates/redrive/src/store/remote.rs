@@ -1,10 +1,12 @@
-//! What the stores on a server have in common: their URLs, and how long they wait.
+//! What the stores on a server have in common: their URLs, their constants, and how long they wait.
 
 use std::time::Duration;
 
 use url::Url;
 
+use super::{FAMILY_GROUPS, KEY_LIFE, QUEUE_GROUPS};
 use crate::error::{Error, Result, require};
+use crate::limits::{self, BATCH_BYTES, BATCH_COUNT};
 
 /// A server that takes longer is taken to be silent, and its connection is dropped.
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -73,4 +75,19 @@ pub(super) fn describe(scheme: &str, host: &str, port: u16, namespace: Option<&s
         "{scheme}://{host}:{port}{}",
         namespace.map(|namespace| format!(" (namespace {namespace})")).unwrap_or_default()
     )
+}
+
+/// Fills Redrive's limits into SQL or Lua, so that each stands once.
+pub(super) fn with_constants(source: &str) -> String {
+    let constants = [
+        ("@BATCH_COUNT@", BATCH_COUNT as i64),
+        ("@BATCH_BYTES@", BATCH_BYTES as i64),
+        ("@KEY_LIFE@", KEY_LIFE),
+        ("@FAMILY_GROUPS@", FAMILY_GROUPS),
+        ("@QUEUE_GROUPS@", QUEUE_GROUPS),
+        ("@NAME@", limits::NAME as i64),
+        ("@PAYLOAD@", limits::PAYLOAD as i64),
+        ("@HEADERS@", limits::HEADERS as i64),
+    ];
+    constants.iter().fold(source.into(), |source, (name, value)| source.replace(name, &value.to_string()))
 }

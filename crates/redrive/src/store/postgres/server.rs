@@ -8,10 +8,9 @@ use sqlx::{AssertSqlSafe, ConnectOptions, PgConnection, Row};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use crate::limits::{self, BATCH_BYTES, BATCH_COUNT};
 use crate::store::bells::{Bells, Listener};
+use crate::store::newer_format;
 use crate::store::remote::{self, Address, CONNECT_TIMEOUT, REPLY_TIMEOUT};
-use crate::store::{FAMILY_GROUPS, KEY_LIFE, QUEUE_GROUPS, newer_format};
 use crate::{Error, Result};
 
 const VERSION: i32 = 1;
@@ -194,19 +193,7 @@ impl Server {
             if !create {
                 return Err(Error::NoStore(name.clone()));
             }
-            let constants = [
-                ("@BATCH_COUNT@", BATCH_COUNT as i64),
-                ("@BATCH_BYTES@", BATCH_BYTES as i64),
-                ("@KEY_LIFE@", KEY_LIFE),
-                ("@FAMILY_GROUPS@", FAMILY_GROUPS),
-                ("@QUEUE_GROUPS@", QUEUE_GROUPS),
-                ("@NAME@", limits::NAME as i64),
-                ("@PAYLOAD@", limits::PAYLOAD as i64),
-                ("@HEADERS@", limits::HEADERS as i64),
-            ];
-            let objects = constants
-                .iter()
-                .fold(SCHEMA.to_owned(), |sql, (name, value)| sql.replace(name, &value.to_string()));
+            let objects = remote::with_constants(SCHEMA);
             // IF NOT EXISTS would ask for the right to create schemas even where one has been made ready.
             let sql = format!(
                 "{BEGIN} SELECT pg_advisory_xact_lock(hashtext('{space}'));

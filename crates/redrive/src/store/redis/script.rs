@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use redis::{Cmd, ToRedisArgs};
 
-use crate::store::{BATCH_BYTES, BATCH_COUNT, FAMILY_GROUPS, KEY_LIFE, QUEUE_GROUPS};
+use crate::store::remote::with_constants;
 
 const SOURCE: &str = concat!(
     include_str!("lua/base.lua"),
@@ -22,16 +22,7 @@ pub(super) struct Script {
 
 impl Script {
     fn new(flags: &str) -> Self {
-        let constants = [
-            ("@BATCH_COUNT@", BATCH_COUNT as i64),
-            ("@BATCH_BYTES@", BATCH_BYTES as i64),
-            ("@KEY_LIFE@", KEY_LIFE),
-            ("@FAMILY_GROUPS@", FAMILY_GROUPS),
-            ("@QUEUE_GROUPS@", QUEUE_GROUPS),
-        ];
-        let source = constants.iter().fold(format!("#!lua{flags}\n{SOURCE}"), |source, (name, value)| {
-            source.replace(name, &value.to_string())
-        });
+        let source = with_constants(&format!("#!lua{flags}\n{SOURCE}"));
         Self { hash: redis::Script::new(&source).get_hash().into(), source }
     }
 }

@@ -20,9 +20,15 @@ redrive_testbed::on_every_store!([sqlite, postgres, pgbouncer, redis, cluster] a
     many_leases_expire_together,
     groups_are_bounded,
     workers_are_listed_while_they_live,
-    another_connection_wakes_a_watcher,
     rival_connections_claim_each_message_once,
 );
+
+/// Notifications do not pass PgBouncer in transaction mode, so workers behind it poll.
+mod waking {
+    use super::another_connection_wakes_a_watcher;
+
+    redrive_testbed::on_every_store!([sqlite, postgres, redis, cluster] async: another_connection_wakes_a_watcher);
+}
 
 async fn a_missing_store_is_not_created_unasked(on: &TestStore) {
     for _ in 0..2 {
