@@ -16,6 +16,9 @@ pub enum Error {
     /// The store could not be reached, or refused the work.
     #[error("{0}")]
     Store(String),
+    /// A broker could not be reached, or could not take a message now.
+    #[error("{0}")]
+    Broker(String),
     /// The worker could not go on, such as when a handler's command cannot start.
     #[error("{0}")]
     Worker(String),

@@ -27,12 +27,21 @@
 //! [`Failure`], the handler's [`Retry`] policy decides whether the message waits or becomes a
 //! [`dead`] letter.
 
-// Each store uses its own share of what the engine offers. The build with all of them finds what none uses.
+// Each store and broker uses its own share of what the engine offers. The build with all of them finds what none uses.
 #![cfg_attr(
-    not(all(feature = "sqlite", feature = "postgres", feature = "redis", feature = "command")),
+    not(all(
+        feature = "sqlite",
+        feature = "postgres",
+        feature = "redis",
+        feature = "command",
+        feature = "amqp",
+        feature = "kafka",
+        feature = "sqs"
+    )),
     allow(dead_code)
 )]
 
+pub mod broker;
 mod client;
 pub mod dead;
 mod error;

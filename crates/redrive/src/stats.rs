@@ -79,6 +79,48 @@ pub struct WorkerStats {
     pub stopping: bool,
     /// The queues that it serves.
     pub queues: Vec<ServedQueue>,
+    /// The sources that it reads.
+    pub sources: Vec<ServedSource>,
+}
+
+/// A source as one worker reads it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ServedSource {
+    /// The source's name.
+    pub name: String,
+    /// Its URL's scheme and hosts.
+    pub broker: String,
+    /// The broker's queue, topic or key.
+    pub from: String,
+    /// The Kafka consumer group.
+    pub group: Option<String>,
+    /// The queue that it fills.
+    pub queue: String,
+    /// What it is doing.
+    pub state: SourceState,
+}
+
+/// What a source is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SourceState {
+    /// It has just started.
+    Connecting,
+    /// It takes what the broker has.
+    Reading,
+    /// Its queue holds all the backlog that it may.
+    Full,
+    /// Another worker has the turn to read it.
+    Standby,
+    /// It cannot read, and keeps trying. The worker's log says why.
+    Failing,
+}
+
+impl std::fmt::Display for SourceState {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
 }
 
 /// A queue as one worker serves it.

@@ -5,6 +5,7 @@ mod control;
 pub(crate) mod dead;
 pub(crate) mod list;
 pub(crate) mod plan;
+mod publish;
 pub(crate) mod send;
 mod show;
 mod stats;
@@ -35,6 +36,17 @@ impl App {
                 .file
                 .require("store")
                 .map(|()| self.file.config.store.as_deref().unwrap_or("sqlite://redrive.db")),
+        }
+    }
+
+    /// What a broker has let go must not land in a default file, on what may be a throwaway disk.
+    fn require_named_store(&self) -> Result<()> {
+        self.url()?;
+        match self.store.is_some() || self.file.config.store.is_some() {
+            true => Ok(()),
+            false => Err(crate::invalid(
+                "reading from a broker needs a store that you name, on a disk that lasts; give --store, REDRIVE_STORE, or store in the config file",
+            )),
         }
     }
 

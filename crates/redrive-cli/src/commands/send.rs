@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use redrive::NewMessage;
+use redrive::broker::Format;
 use serde_json::json;
 
-use super::App;
+use super::{App, publish};
 use crate::input::messages::{self, LONGEST_LINE, Options};
 use crate::input::{self, Spool};
 use crate::output::{counted, note, number, progress};
@@ -50,16 +51,28 @@ pub(crate) struct Args {
     /// A header; repeat it for several
     #[arg(long, value_name = "NAME=VALUE")]
     header: Vec<String>,
+    /// Publish to this broker, and not to the store
+    #[arg(long, value_name = "BROKER_URL", conflicts_with = "queue")]
+    to: Option<String>,
+    /// How to lay it out for the broker: raw, hermes, symfony or vortos [default: raw]
+    #[arg(long, requires = "to")]
+    format: Option<Format>,
 }
 
 pub(super) async fn run(app: &mut App, args: Args) -> Result<()> {
-    let Args { type_name, payload, file, queue, delay, at, priority, key, order_key, header } = args;
+    let Args { type_name, payload, file, queue, delay, at, priority, key, order_key, header, to, format } =
+        args;
+    let to = to.map(|url| publish::destination(&url, format)).transpose()?;
     let headers = header.iter().map(|header| values::header(header)).collect::<Result<_>>()?;
     let options = Options { queue, delay, at, priority, key, order_key, headers };
     // Bad flags are not to be blamed on a file's first line.
     options.apply(NewMessage::new(type_name.as_deref().unwrap_or("any"), "")).check()?;
     if let Some(file) = file {
-        return send_file(app, &file, type_name.as_deref(), &options).await;
+        let read = |line: &str| messages::read(line, type_name.as_deref(), &options);
+        return match to {
+            Some(to) => publish::file(app, &to, &file, read).await,
+            None => send_file(app, &file, read).await,
+        };
     }
 
     let payload = match payload.unwrap_or_default() {
@@ -76,11 +89,11 @@ pub(super) async fn run(app: &mut App, args: Args) -> Result<()> {
         }
     };
     let remark = if payload.is_empty() { ", with no payload" } else { "" };
-    let sent = app
-        .connect()
-        .await?
-        .send(options.apply(NewMessage::new(type_name.unwrap_or_default(), payload)))
-        .await?;
+    let message = options.apply(NewMessage::new(type_name.unwrap_or_default(), payload));
+    if let Some(to) = to {
+        return publish::one(app, &to, message).await;
+    }
+    let sent = app.connect().await?.send(message).await?;
     let text = match sent.duplicate {
         true => format!("Not sent: its key is taken by {}", sent.id),
         false => format!("Sent {}{remark}", sent.id),
@@ -91,8 +104,11 @@ pub(super) async fn run(app: &mut App, args: Args) -> Result<()> {
     )
 }
 
-async fn send_file(app: &mut App, file: &Path, type_name: Option<&str>, options: &Options) -> Result<()> {
-    let read = |line: &str| messages::read(line, type_name, options);
+async fn send_file(
+    app: &mut App,
+    file: &Path,
+    read: impl Fn(&str) -> Result<NewMessage, String>,
+) -> Result<()> {
     let mut spool = Spool::check(file, LONGEST_LINE, |line| read(line).map(drop))?;
     let client = app.connect().await?;
     let (bar, mut sent, mut duplicates) = (progress("sending", Some(spool.lines)), 0, 0);

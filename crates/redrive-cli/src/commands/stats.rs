@@ -61,10 +61,26 @@ pub(super) async fn run(app: &mut App) -> Result<()> {
             ]);
         }
         if worker.queues.is_empty() {
-            workers.row(&[&name, &time(worker.started_at), &"-", &"-", &"only schedules"]);
+            workers.row(&[&name, &time(worker.started_at), &"-", &"-", &"none"]);
         }
     }
-    if workers.is_empty() { Ok(()) } else { app.out.text(format_args!("\n{workers}")) }
+    let mut sources = Table::new(&["SOURCE", "BROKER", "FROM", "QUEUE", "WORKER", "STATE"]);
+    for worker in &stats.workers {
+        for source in &worker.sources {
+            sources.row(&[
+                &source.name,
+                &source.broker,
+                &source.from,
+                &source.queue,
+                &worker.name,
+                &source.state,
+            ]);
+        }
+    }
+    [workers, sources]
+        .iter()
+        .filter(|table| !table.is_empty())
+        .try_for_each(|table| app.out.text(format_args!("\n{table}")))
 }
 
 fn notes(queue: &QueueStats) -> String {

@@ -5,6 +5,7 @@ mod read;
 use std::collections::BTreeMap;
 use std::fmt;
 
+use redrive::broker::Format;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -20,6 +21,7 @@ pub(crate) struct Config {
     pub(crate) worker: Worker,
     pub(crate) queues: BTreeMap<String, Queue>,
     pub(crate) handlers: BTreeMap<String, Handler>,
+    pub(crate) sources: BTreeMap<String, Source>,
     pub(crate) schedules: BTreeMap<String, Schedule>,
 }
 
@@ -58,6 +60,9 @@ pub(crate) struct Handler {
     pub(crate) exec: Option<String>,
     pub(crate) pipe: Option<String>,
     pub(crate) http: Option<String>,
+    pub(crate) publish: Option<String>,
+    pub(crate) format: Option<Format>,
+    pub(crate) dead_letter_copy: Option<String>,
     pub(crate) timeout: Option<Span>,
     pub(crate) retry: Policy,
     pub(crate) max_replays: Option<u32>,
@@ -85,6 +90,32 @@ pub(crate) struct Schedule {
     pub(crate) priority: Option<i16>,
     pub(crate) order_key: Option<String>,
     pub(crate) headers: BTreeMap<String, String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Source {
+    pub(crate) url: Option<String>,
+    pub(crate) format: Option<Format>,
+    pub(crate) queue: Option<String>,
+    #[serde(rename = "type")]
+    pub(crate) type_name: Option<String>,
+    pub(crate) type_from: Option<String>,
+    pub(crate) key_from: Option<String>,
+    pub(crate) order_key_from: Option<String>,
+    pub(crate) types: Option<Vec<String>>,
+    pub(crate) start: Start,
+    pub(crate) priority: Option<i16>,
+    pub(crate) max_backlog: Option<u64>,
+    pub(crate) max_backlog_bytes: Option<u64>,
+}
+
+#[derive(Default, Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Start {
+    #[default]
+    Earliest,
+    Latest,
 }
 
 /// An untagged enum would lose the name and line of a misspelled setting.

@@ -88,7 +88,11 @@ impl Letter {
     /// Checks it against the [`limits`](crate::limits), as importing does.
     pub fn check(&self) -> Result<()> {
         self.handler.as_deref().map_or(Ok(()), |handler| check_name("handler", handler))?;
-        self.message.check()
+        match self.reason {
+            // A source keeps such a message whole, even past a limit.
+            Reason::Undecodable => self.message.check_names(),
+            _ => self.message.check(),
+        }
     }
 
     /// The letter as a store takes it, with its key let through, and the progress that it has.

@@ -19,6 +19,7 @@ mod canary;
 mod cause;
 mod letter;
 mod replay;
+mod republish;
 mod scan;
 mod selection;
 

@@ -8,8 +8,10 @@ use serde::Serialize;
 
 use super::Letter;
 use super::canary::{self, Canary};
+use super::republish::Republishing;
 use super::scan::{Letters, Pick};
 use super::selection::{Selection, by_queue};
+use crate::broker::Destination;
 use crate::error::{Error, Result, require};
 use crate::message::Progress;
 use crate::store::{BATCH_COUNT, Condition, Due, Entry};
@@ -26,6 +28,7 @@ pub struct Replay {
     canary_timeout: Option<Duration>,
     past_limit: bool,
     payload: Option<Bytes>,
+    to: Option<Destination>,
 }
 
 impl Replay {
@@ -64,6 +67,12 @@ impl Replay {
     pub fn payload(self, payload: impl Into<Bytes>) -> Self {
         Self { payload: Some(payload.into()), ..self }
     }
+
+    /// Publishes the letters to a broker instead, and deletes each once the broker has confirmed it.
+    /// At a [`rate`](Self::rate), the replay then lasts until the last has gone.
+    pub fn to(self, destination: Destination) -> Self {
+        Self { to: Some(destination), ..self }
+    }
 }
 
 /// What a replay did. A letter that another replay took first is matched, but not replayed here.
@@ -76,6 +85,11 @@ pub struct Replayed {
     pub replayed: u64,
     /// Letters kept because they have reached their replay limit.
     pub refused: u64,
+    /// Letters kept because the broker can never accept them.
+    pub rejected: u64,
+    /// The id of the first of those, and the reason.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rejection: Option<String>,
     /// How the canary did, if there was one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub canary: Option<Canary>,
@@ -90,6 +104,10 @@ impl Selection {
     pub async fn replay(&self, options: Replay) -> Result<Replayed> {
         options.rate.map_or(Ok(()), Rate::check)?;
         require!(options.canary <= BATCH_COUNT, "a canary is at most {BATCH_COUNT} letters; give fewer");
+        require!(
+            options.to.is_none() || options.canary == 0 && options.payload.is_none(),
+            "a replay to a broker takes no canary and no edited payload; try a few first with a limit"
+        );
         if let Some(payload) = &options.payload {
             return self.replay_edited(payload, &options).await;
         }
@@ -106,7 +124,10 @@ impl Selection {
         if run.options.canary > 0 && !run.options.dry_run {
             run.try_canary().await?;
         }
-        run.rest().await
+        match run.options.to.clone().filter(|_| !run.options.dry_run) {
+            Some(to) => run.republish(to).await,
+            None => run.rest().await,
+        }
     }
 
     async fn replay_edited(&self, payload: &Bytes, options: &Replay) -> Result<Replayed> {
@@ -208,6 +229,14 @@ impl Run<'_> {
 
     async fn now(&self, pick: &Pick) -> Result<Micros> {
         Ok(self.selection.client.store.mark(&pick.part.queue, "").await?.0)
+    }
+
+    async fn republish(mut self, to: Destination) -> Result<Replayed> {
+        let mut republishing = Republishing::new(self.selection, to, self.options.rate);
+        while let picks @ [_, ..] = &self.take(republishing.step()).await?[..] {
+            republishing.publish(picks, &mut self.result).await?;
+        }
+        Ok(self.result)
     }
 
     async fn rest(mut self) -> Result<Replayed> {

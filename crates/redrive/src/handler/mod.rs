@@ -30,6 +30,7 @@ pub(crate) use self::middleware::Middleware;
 pub use self::middleware::Next;
 #[cfg(feature = "command")]
 pub use self::pipe::Pipe;
+use crate::broker::Destination;
 use crate::{DEFAULT_QUEUE, Result, Retry};
 
 /// The working part of a handler.
@@ -65,6 +66,7 @@ pub struct Handler {
     pub(crate) retry: Option<Retry>,
     pub(crate) timeout: Option<Duration>,
     pub(crate) max_replays: u32,
+    pub(crate) dead_letter_copy: Option<Destination>,
 }
 
 /// What a worker can run: a [`Handler`], an async function of a [`Payload`](crate::Payload) and
@@ -94,7 +96,7 @@ impl Handler {
         handler.into_handler()
     }
 
-    fn of(run: Result<impl Run>) -> Self {
+    pub(crate) fn of(run: Result<impl Run>) -> Self {
         let run = run.map(|run| Arc::new(run) as _);
         Self {
             run,
@@ -104,6 +106,7 @@ impl Handler {
             retry: None,
             timeout: None,
             max_replays: crate::dead::MAX_REPLAYS,
+            dead_letter_copy: None,
         }
     }
 
@@ -136,5 +139,11 @@ impl Handler {
     /// Sets how often one of its dead letters may be replayed. The default is 10.
     pub fn max_replays(self, max_replays: u32) -> Self {
         Self { max_replays, ..self }
+    }
+
+    /// Also publishes each of its dead letters, with the failure in headers. The copies wait in the
+    /// queue `QUEUE.copies`, which the worker then serves too.
+    pub fn dead_letter_copy(self, to: Destination) -> Self {
+        Self { dead_letter_copy: Some(to), ..self }
     }
 }

@@ -85,7 +85,7 @@ impl Message {
         serde_json::from_slice(if self.payload.is_empty() { b"null" } else { &self.payload })
     }
 
-    pub(crate) fn check(&self) -> Result<()> {
+    pub(crate) fn check_names(&self) -> Result<()> {
         check_name("queue", &self.queue)?;
         check_name("type", &self.type_name)?;
         for (what, name) in [
@@ -96,6 +96,11 @@ impl Message {
         ] {
             name.as_deref().map_or(Ok(()), |name| check_name(what, name))?;
         }
+        Ok(())
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        self.check_names()?;
         let size = self.payload.len();
         require!(
             size <= limits::PAYLOAD,

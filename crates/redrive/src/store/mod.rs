@@ -24,6 +24,8 @@ use tokio::sync::watch;
 
 #[cfg(feature = "postgres")]
 pub(crate) use self::postgres::Postgres;
+#[cfg(feature = "redis")]
+pub(crate) use self::redis::Server as RedisServer;
 pub use self::types::Sent;
 pub(crate) use self::types::*;
 pub(crate) use crate::limits::{BATCH_BYTES, BATCH_COUNT};
@@ -45,6 +47,12 @@ pub(crate) trait Store: Send + Sync + 'static {
         entries: Vec<Entry>,
         condition: Option<Condition>,
     ) -> Result<Option<Vec<Sent>>>;
+
+    /// Waits until what this connection has written to the queue would outlast a power loss or a failover,
+    /// where a commit does not already mean that.
+    async fn secure(&self, _queue: &str) -> Result<()> {
+        Ok(())
+    }
 
     /// Returns the time, and the value that [`Condition::Mark`] last gave this name.
     async fn mark(&self, queue: &str, name: &str) -> Result<(Micros, Option<Vec<u8>>)>;

@@ -9,8 +9,9 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::attempt::{Job, Report};
+use super::copy;
 use super::station::{Plan, Station};
-use crate::store::{Claim, Exchange, Exchanged};
+use crate::store::{Claim, Entry, Exchange, Exchanged, next_batch};
 use crate::time::{Micros, between};
 
 /// The guarantee behind the store's wake-ups.
@@ -100,13 +101,20 @@ impl Station {
         let (settle, events): (_, Vec<_>) =
             reports.into_iter().map(|report| (report.settlement, (report.event, report.hold))).unzip();
         let exchange = Arc::new(Exchange { settle, claim });
+        // Before the deaths are recorded, so that a crash between the two can add a copy but not lose one.
+        let mut copies: Vec<_> = events.iter().filter_map(|(event, _)| self.copy(event)).collect();
         let mut wait = Duration::ZERO;
         let reply = loop {
-            let error = match engine
-                .abandon
-                .run_until_cancelled(engine.store().exchange(&self.queue, exchange.clone()))
-                .await?
-            {
+            let record = async {
+                while !copies.is_empty() {
+                    let batch = next_batch(&mut copies.iter().cloned(), Entry::size);
+                    let count = batch.len();
+                    engine.store().admit(&copy::queue_of(&self.queue), batch, None).await?;
+                    copies.drain(..count);
+                }
+                engine.store().exchange(&self.queue, exchange.clone()).await
+            };
+            let error = match engine.abandon.run_until_cancelled(record).await? {
                 Ok(reply) => break reply,
                 Err(error) => error,
             };

@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::alone::after_crash;
 use super::engine::Engine;
+use super::sources::Sources;
 use super::station::Station;
 use crate::stats::WorkerStats;
 use crate::store::{Exchange, Settlement, Store, Token, Verdict};
@@ -23,13 +24,14 @@ use crate::{Error, Result};
 pub(super) struct Keeper {
     engine: Arc<Engine>,
     stations: Vec<Arc<Station>>,
+    sources: Sources,
     token: Token,
     started_at: Timestamp,
 }
 
 impl Keeper {
-    pub(super) fn new(engine: Arc<Engine>, stations: Vec<Arc<Station>>) -> Self {
-        Self { engine, stations, token: rand::random(), started_at: Timestamp::now() }
+    pub(super) fn new(engine: Arc<Engine>, stations: Vec<Arc<Station>>, sources: Sources) -> Self {
+        Self { engine, stations, sources, token: rand::random(), started_at: Timestamp::now() }
     }
 
     /// Runs until `end` is cancelled. The receiver closes once the worker is off the list.
@@ -75,6 +77,7 @@ impl Keeper {
             started_at: self.started_at,
             stopping: self.engine.stopping.is_cancelled(),
             queues,
+            sources: self.sources.describe(),
         };
         let info = serde_json::to_vec(&info).map_err(|error| Error::Worker(error.to_string()))?;
         if store.announce(self.token, info, micros(self.engine.settings.lease)).await? {

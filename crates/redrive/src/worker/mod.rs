@@ -7,6 +7,7 @@
 mod alone;
 mod attempt;
 mod breaker;
+mod copy;
 mod engine;
 mod exchange;
 mod keeper;
@@ -15,6 +16,7 @@ mod pace;
 mod routes;
 mod run;
 mod schedule;
+mod sources;
 mod station;
 
 use std::any::{Any, TypeId};
@@ -24,6 +26,7 @@ use std::time::Duration;
 pub use self::breaker::Breaker;
 pub use self::engine::Summary;
 pub use self::schedule::Schedule;
+use crate::broker::Source;
 use crate::handler::{IntoHandler, Middleware, Shared};
 use crate::{Client, Context, Handler, HandlerResult, Next, Rate, Retry};
 
@@ -51,6 +54,7 @@ pub struct Worker {
     queues: Vec<Queue>,
     middleware: Vec<Middleware>,
     schedules: Vec<Schedule>,
+    sources: Vec<Source>,
     settings: Settings,
 }
 
@@ -117,13 +121,22 @@ impl Worker {
             queues: Vec::new(),
             middleware: Vec::new(),
             schedules: Vec::new(),
+            sources: Vec::new(),
             settings,
         }
     }
 
     /// Adds a handler, and serves its queue.
     pub fn handle<Shape>(mut self, handler: impl IntoHandler<Shape>) -> Self {
-        self.handlers.push(handler.into_handler());
+        let handler = handler.into_handler();
+        self.handlers.extend(copy::publisher(&handler));
+        self.handlers.push(handler);
+        self
+    }
+
+    /// Reads a broker's messages into a queue.
+    pub fn source(mut self, source: Source) -> Self {
+        self.sources.push(source);
         self
     }
 
@@ -196,7 +209,7 @@ impl Worker {
         self
     }
 
-    /// Also stops once nothing is waiting, ready or running in its queues.
+    /// Also stops once nothing is waiting, ready or running in its queues, and its sources are empty.
     pub fn until_empty(mut self) -> Self {
         self.settings.until_empty = true;
         self

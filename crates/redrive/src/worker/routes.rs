@@ -18,6 +18,7 @@ pub(super) struct Bound {
     pub(super) retry: Retry,
     pub(super) timeout: Duration,
     pub(super) max_replays: u32,
+    pub(super) copies_dead_letters: bool,
 }
 
 impl Bound {
@@ -36,6 +37,7 @@ impl Bound {
             retry,
             timeout,
             max_replays: handler.max_replays,
+            copies_dead_letters: handler.dead_letter_copy.is_some(),
         })
     }
 

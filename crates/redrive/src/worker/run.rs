@@ -15,6 +15,7 @@ use tracing::{info, warn};
 use super::engine::Engine;
 use super::keeper::Keeper;
 use super::schedule::{Schedule, Timer};
+use super::sources::Sources;
 use super::station::Station;
 use super::{Queue, Summary, Worker};
 use crate::error::{Error, Result, require};
@@ -26,6 +27,7 @@ struct Parts {
     engine: Arc<Engine>,
     stations: Vec<Arc<Station>>,
     timers: Vec<Timer>,
+    sources: Sources,
 }
 
 impl Worker {
@@ -69,7 +71,7 @@ impl Worker {
 
     fn parts(&self) -> Result<Parts> {
         require!(
-            !self.handlers.is_empty() || !self.schedules.is_empty(),
+            !self.handlers.is_empty() || !self.schedules.is_empty() || !self.sources.is_empty(),
             "the worker has no handler; give it one"
         );
         let engine = Arc::new(Engine::new(self.shared.clone(), self.settings.clone())?);
@@ -91,6 +93,7 @@ impl Worker {
         let stations = names.into_iter().map(station).collect::<Result<_>>()?;
         Ok(Parts {
             stations,
+            sources: Sources::new(self)?,
             timers: self.schedules.iter().map(Schedule::timer).collect::<Result<_>>()?,
             engine,
         })
@@ -98,8 +101,9 @@ impl Worker {
 
     async fn supervise(self, shutdown: impl Future, hurry: impl Future) -> Result<Summary> {
         let parts = self.parts()?;
-        let Parts { engine, stations, timers } = &parts;
-        let keeper = Keeper::new(engine.clone(), stations.clone());
+        let Parts { engine, stations, timers, sources } = &parts;
+        sources.check_against_live_workers(engine).await?;
+        let keeper = Keeper::new(engine.clone(), stations.clone(), sources.clone());
         keeper.announce(&**engine.store()).await?;
         parts.note_start().await?;
         let end = CancellationToken::new();
@@ -109,7 +113,7 @@ impl Worker {
 
         let serving = join_all(stations.iter().map(|station| tokio::spawn(station.clone().serve(false))));
         let mut serving = pin!(async {
-            let ended = serving.await;
+            let (ended, ()) = tokio::join!(serving, sources.serve(engine));
             engine.stopping.cancelled().await;
             ended
         });
@@ -207,10 +211,16 @@ impl Parts {
             queues.retain(|queue| self.serves(&queue.name));
             queues.iter().all(|queue| queue.waiting + queue.ready + queue.running == 0).then_some(queues)
         };
-        while !self.stations.is_empty() {
-            self.engine.emptied.notified().await;
-            if let Some(first) = read().await
+        let has_sources = !self.sources.describe().is_empty();
+        while has_sources || !self.stations.is_empty() {
+            tokio::select! {
+            () = self.engine.emptied.notified() => {}
+            () = sleep(Duration::from_millis(50)), if has_sources => {}
+            }
+            if self.sources.are_drained()
+                && let Some(first) = read().await
                 && read().await == Some(first)
+                && self.sources.are_drained()
             {
                 return;
             }

@@ -6,8 +6,6 @@ mod list;
 mod replay;
 mod transfer;
 
-use std::path::PathBuf;
-
 use anyhow::Result;
 use redrive::Id;
 
@@ -33,11 +31,8 @@ pub(crate) enum Command {
     Delete(Action),
     /// Write whole dead letters to stdout as JSON Lines
     Export(Filters),
-    /// Add the dead letters of an export; those that are already there are left out
-    Import {
-        /// The export; - is stdin
-        file: PathBuf,
-    },
+    /// Add the dead letters of an export, or move in a broker's dead-letter queue
+    Import(transfer::ImportArgs),
 }
 
 pub(super) async fn run(app: &mut App, command: Command) -> Result<()> {
@@ -48,6 +43,6 @@ pub(super) async fn run(app: &mut App, command: Command) -> Result<()> {
         Command::Replay(args) => replay::run(app, args).await,
         Command::Delete(action) => delete::run(app, &action).await,
         Command::Export(filters) => transfer::export(app, &filters).await,
-        Command::Import { file } => transfer::import(app, &file).await,
+        Command::Import(args) => transfer::import(app, args).await,
     }
 }

@@ -3,9 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
+use redrive::broker::Format;
 use redrive::dead::{Canary, Replay, Replayed};
 
 use super::{App, NONE};
+use crate::commands::publish::destination;
 use crate::input;
 use crate::output::{counted, gist, number, progress};
 use crate::select::Action;
@@ -13,7 +15,7 @@ use crate::values::{PerTime, Set, Span};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Spread the letters' due times at a rate such as 100/s, and return
+    /// Spread the letters' due times at a rate such as 100/s, and return; with --to, publish at it
     #[arg(long)]
     rate: Option<PerTime>,
     /// Replay so many first, wait, and go on only if all of them succeed
@@ -28,6 +30,12 @@ pub(crate) struct Args {
     /// Replace the one matching letter with a new message that has this payload; - is stdin
     #[arg(long, value_name = "FILE", conflicts_with_all = ["rate", "canary"])]
     payload_file: Option<PathBuf>,
+    /// Publish the letters to this broker instead, and delete each once it is confirmed
+    #[arg(long, value_name = "BROKER_URL", conflicts_with_all = ["canary", "payload_file"])]
+    to: Option<String>,
+    /// How to lay them out for the broker: raw, hermes, symfony or vortos [default: raw]
+    #[arg(long, requires = "to")]
+    format: Option<Format>,
     #[command(flatten)]
     action: Action,
 }
@@ -35,6 +43,7 @@ pub(crate) struct Args {
 pub(super) async fn run(app: &mut App, args: Args) -> Result<()> {
     let (filter, dry_run) = (args.action.filter()?, args.action.dry_run);
     let options = (Replay::new().set(args.rate.map(|rate| rate.0), Replay::rate))
+        .set(args.to.map(|url| destination(&url, args.format)).transpose()?, Replay::to)
         .set(args.canary.map(usize::from), Replay::canary)
         .set(args.canary_timeout.map(|timeout| timeout.0), Replay::canary_timeout)
         .set(args.past_limit.then_some(()), |options, ()| options.past_limit())
@@ -52,8 +61,19 @@ pub(super) async fn run(app: &mut App, args: Args) -> Result<()> {
     }
 
     let bar = progress("replaying", Some(selection.count().await?));
-    let result = selection.on_progress(move |letters| bar.inc(letters)).replay(options).await?;
+    let result = match selection.on_progress(move |letters| bar.inc(letters)).replay(options).await {
+        Err(redrive::Error::Broker(why)) => {
+            bail!("{why}. What was not confirmed is still dead, and the same command goes on with it")
+        }
+        result => result?,
+    };
     app.out.result(&result, describe("Replayed", result.replayed, &result))?;
+    if let Some(first) = &result.rejection {
+        bail!(
+            "kept {} that the broker can never accept, such as {first}",
+            counted(result.rejected, "dead letter")
+        );
+    }
     let rest = number(result.matched - result.replayed);
     match result.canary {
         Some(Canary::Failed { id, error_kind, error }) => {

@@ -1,9 +1,10 @@
 //! `dead export` and `dead import`.
 
 use std::io::IsTerminal;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use redrive::broker::{Format, Source};
 use redrive::dead::Letter;
 use redrive::limits;
 use serde_json::json;
@@ -13,6 +14,7 @@ use crate::input::Spool;
 use crate::input::messages::explain;
 use crate::output::{counted, number, progress};
 use crate::select::Filters;
+use crate::values::Set;
 
 /// JSON takes six bytes for a control character. The rest is for headers and history.
 const LONGEST_LINE: usize = 6 * limits::PAYLOAD + (4 << 20);
@@ -33,7 +35,53 @@ fn read(line: &str) -> Result<Letter, String> {
     letter.check().map(|()| letter).map_err(|error| error.to_string())
 }
 
-pub(super) async fn import(app: &mut App, file: &Path) -> Result<()> {
+#[derive(clap::Args)]
+pub(crate) struct ImportArgs {
+    /// An export; - is stdin. Letters that the store already has are left out
+    #[arg(required_unless_present = "from", conflicts_with = "from")]
+    file: Option<PathBuf>,
+    /// Move in everything from this broker's queue, topic or key
+    #[arg(long, value_name = "BROKER_URL")]
+    from: Option<String>,
+    /// How the broker's messages are laid out: raw, hermes, symfony or vortos [default: raw]
+    #[arg(long, conflicts_with = "file")]
+    format: Option<Format>,
+    /// The queue that they go to [default: default]
+    #[arg(long, conflicts_with = "file")]
+    queue: Option<String>,
+    /// The type of those that name none [default: message]
+    #[arg(long = "type", value_name = "TYPE", conflicts_with = "file")]
+    type_name: Option<String>,
+}
+
+pub(super) async fn import(app: &mut App, args: ImportArgs) -> Result<()> {
+    let (imported, duplicates) = match args.from {
+        None => import_file(app, &args.file.unwrap_or_default()).await?,
+        Some(url) => {
+            app.require_named_store()?;
+            let source = Source::new("import", url)
+                .set(args.format, Source::format)
+                .set(args.queue, Source::queue)
+                .set(args.type_name, Source::type_name);
+            let bar = progress("importing", None);
+            let result = app.connect().await?.import_from(source, move |count| bar.inc(count)).await?;
+            (result.imported, result.duplicates)
+        }
+    };
+
+    let remark = if duplicates > 0 {
+        format!(", and left out {} that the store already had", number(duplicates))
+    } else {
+        String::new()
+    };
+    app.out.result(
+        &json!({ "imported": imported, "duplicates": duplicates }),
+        format_args!("Imported {}{remark}.", counted(imported, "dead letter")),
+    )
+}
+
+/// Returns how many were added, and how many left out.
+async fn import_file(app: &App, file: &Path) -> Result<(u64, u64)> {
     let mut spool = Spool::check(file, LONGEST_LINE, |line| read(line).map(drop))?;
     let client = app.connect().await?;
     let (bar, mut imported, mut duplicates) = (progress("importing", Some(spool.lines)), 0, 0);
@@ -45,14 +93,5 @@ pub(super) async fn import(app: &mut App, file: &Path) -> Result<()> {
         (imported, duplicates) = (imported + result.imported, duplicates + result.duplicates);
         bar.set_position(imported + duplicates);
     }
-    drop(bar);
-    let remark = if duplicates > 0 {
-        format!(", and left out {} that the store already had", number(duplicates))
-    } else {
-        String::new()
-    };
-    app.out.result(
-        &json!({ "imported": imported, "duplicates": duplicates }),
-        format_args!("Imported {}{remark}.", counted(imported, "dead letter")),
-    )
+    Ok((imported, duplicates))
 }

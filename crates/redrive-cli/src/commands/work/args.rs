@@ -6,12 +6,15 @@ use crate::policy::Policy;
 use crate::values::{PerTime, Span};
 
 #[derive(clap::Args)]
-#[command(after_help = "With no --exec, --pipe or --http, it runs the handlers of the config file.
+#[command(
+    after_help = "With no --exec, --pipe, --http or --publish, it runs the handlers of the config file.
+It also runs the file's sources and schedules, or with flags those of its own queues.
 
 Examples:
   redrive work --exec ./send-mail.sh
   redrive work --pipe 'php worker.php' --queue mail --concurrency 8
-  redrive work --http https://api.example.com/orders --input orders.jsonl --rate 50/s --until-empty")]
+  redrive work --http https://api.example.com/orders --input orders.jsonl --rate 50/s --until-empty"
+)]
 pub(crate) struct Args {
     #[command(flatten)]
     pub(super) handler: HandlerArgs,
@@ -36,6 +39,12 @@ pub(super) struct HandlerArgs {
     /// Post each payload to this URL
     #[arg(long, value_name = "URL", group = "kind")]
     pub(super) http: Option<String>,
+    /// Publish each message to this broker
+    #[arg(long, value_name = "BROKER_URL", group = "kind")]
+    pub(super) publish: Option<String>,
+    /// Also publish each dead letter to this broker
+    #[arg(long, value_name = "BROKER_URL")]
+    pub(super) dead_letter_copy: Option<String>,
     /// The handler's name [default: each message's type]
     #[arg(long, requires = "kind")]
     pub(super) name: Option<String>,

@@ -5,6 +5,7 @@ use redrive::Handler;
 use redrive::handler::{Exec, Pipe};
 
 use super::args::HandlerArgs;
+use crate::commands::publish::destination;
 use crate::values::{self, Set};
 use crate::{config, invalid};
 
@@ -15,6 +16,7 @@ impl HandlerArgs {
             exec: self.exec.clone(),
             pipe: self.pipe.clone(),
             http: self.http.clone(),
+            publish: self.publish.clone(),
             recycle_after: self.recycle_after,
             method: self.method.clone(),
             headers: self.header.iter().map(|header| values::header(header)).collect::<Result<_>>()?,
@@ -26,19 +28,24 @@ impl HandlerArgs {
             discard_on: self.discard_on.clone(),
             ..config::Handler::default()
         };
-        Ok((self.exec.is_some() || self.pipe.is_some() || self.http.is_some()).then_some(settings))
+        Ok([&self.exec, &self.pipe, &self.http, &self.publish]
+            .into_iter()
+            .any(Option::is_some)
+            .then_some(settings))
     }
 }
 
 /// The part that runs attempts, with no queue, types or policy yet.
 pub(super) fn build(settings: &config::Handler) -> Result<Handler> {
-    let (kind, handler) = match (&settings.exec, &settings.pipe, &settings.http) {
-        (Some(command), None, None) => ("exec", exec(command, settings)?),
-        (None, Some(command), None) => ("pipe", pipe(command, settings)),
-        (None, None, Some(url)) => ("http", http(url, settings)?),
-        _ => return Err(invalid("give exactly one of exec, pipe and http")),
+    let (kind, handler) = match (&settings.exec, &settings.pipe, &settings.http, &settings.publish) {
+        (Some(command), None, None, None) => ("exec", exec(command, settings)?),
+        (None, Some(command), None, None) => ("pipe", pipe(command, settings)),
+        (None, None, Some(url), None) => ("http", http(url, settings)?),
+        (None, None, None, Some(url)) => ("publish", Handler::new(destination(url, settings.format)?)),
+        _ => return Err(invalid("give exactly one of exec, pipe, http and publish")),
     };
-    let only_for: [(_, _, &[_]); 9] = [
+    let only_for: [(_, _, &[_]); 10] = [
+        ("format", settings.format.is_some(), &["publish"]),
         ("env", !settings.env.is_empty(), &["exec", "pipe"]),
         ("recycle_after", settings.recycle_after.is_some(), &["pipe"]),
         ("method", settings.method.is_some(), &["http"]),

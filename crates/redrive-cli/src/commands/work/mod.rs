@@ -4,6 +4,7 @@ mod args;
 mod feed;
 mod handler;
 mod setup;
+mod source;
 
 use std::collections::BTreeSet;
 use std::io::IsTerminal;
@@ -21,6 +22,9 @@ use crate::output::{counted, note, number, progress, span};
 
 pub(super) async fn run(app: &mut App, args: Args) -> Result<()> {
     let (setup, batch) = (Setup::new(&args, &app.file)?, &args.batch);
+    if !setup.sources.is_empty() {
+        app.require_named_store()?;
+    }
     let input = match &batch.input {
         Some(path) => Some((only_queue(&setup)?, Input::check(path, input_type(&args, &setup)?)?)),
         None => None,

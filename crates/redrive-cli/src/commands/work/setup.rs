@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
+use redrive::broker::{Destination, Source};
 use redrive::{Breaker, DEFAULT_QUEUE, Handler, NewMessage, Queue, Schedule, Worker};
 use serde_json::Value;
 
 use super::args::Args;
-use super::handler;
+use super::{handler, source};
 use crate::config::{self, Loaded};
 use crate::input::messages::Options;
 use crate::invalid;
@@ -18,6 +19,7 @@ pub(super) struct Setup<'a> {
     file: &'a Loaded,
     handlers: Vec<Handler>,
     schedules: Vec<Schedule>,
+    pub(super) sources: Vec<Source>,
     /// The queues that it serves, and the types that its handlers name.
     pub(super) queues: BTreeSet<String>,
     pub(super) types: BTreeSet<String>,
@@ -31,6 +33,7 @@ impl<'a> Setup<'a> {
             file,
             handlers: Vec::new(),
             schedules: Vec::new(),
+            sources: Vec::new(),
             queues: BTreeSet::new(),
             types: BTreeSet::new(),
         };
@@ -47,17 +50,29 @@ impl<'a> Setup<'a> {
         setup.queues.iter().try_for_each(|queue| file.require(&format!("queues.{queue}")))?;
 
         let is_narrowed = from_flags.is_some() || !args.flow.queue.is_empty();
+        // Whether it is this worker's to feed the queue of a schedule or a source.
+        let feeds = |table: &str, queue: &Option<String>| -> Result<bool> {
+            file.require(&format!("{table}.queue"))?;
+            let feeds = !is_narrowed || setup.queues.contains(queue.as_deref().unwrap_or(DEFAULT_QUEUE));
+            if feeds {
+                file.require(table)?;
+            }
+            Ok(feeds)
+        };
+        let place = |table: &str| format!("{}, [{table}]", file.path.display());
         for (name, settings) in &file.config.schedules {
-            file.require(&format!("schedules.{name}.queue"))?;
-            if !is_narrowed || setup.queues.contains(settings.queue.as_deref().unwrap_or(DEFAULT_QUEUE)) {
-                file.require(&format!("schedules.{name}"))?;
-                setup.schedules.push(
-                    schedule(name, settings)
-                        .with_context(|| format!("{}, [schedules.{name}]", file.path.display()))?,
-                );
+            let table = &format!("schedules.{name}");
+            if feeds(table, &settings.queue)? {
+                setup.schedules.push(schedule(name, settings).with_context(|| place(table))?);
             }
         }
-        if setup.handlers.is_empty() && setup.schedules.is_empty() {
+        for (name, settings) in &file.config.sources {
+            let table = &format!("sources.{name}");
+            if feeds(table, &settings.queue)? {
+                setup.sources.push(source::build(name, settings).with_context(|| place(table))?);
+            }
+        }
+        if setup.handlers.is_empty() && setup.schedules.is_empty() && setup.sources.is_empty() {
             return Err(invalid(
                 "there is no handler; give --exec, --pipe or --http, or add [handlers.NAME] to redrive.toml",
             ));
@@ -98,8 +113,10 @@ impl<'a> Setup<'a> {
             return Err(invalid("the list of types is empty; name some, or leave it out for every type"));
         }
         let flags = &self.args.handler;
+        let copies = flags.dead_letter_copy.as_ref().or(settings.dead_letter_copy.as_ref());
         let handler = (handler::build(settings)?.queue(queue).set(name, Handler::name))
             .set(settings.types.as_ref(), Handler::types)
+            .set(copies.map(|url| Destination::new(url)).transpose()?, Handler::dead_letter_copy)
             .set(flags.timeout.or(settings.timeout).map(|timeout| timeout.0), Handler::timeout)
             .set(flags.max_replays.or(settings.max_replays), Handler::max_replays)
             .retry(self.args.policy.over(&settings.retry.over(&self.file.config.worker.retry)).retry()?);
@@ -127,6 +144,7 @@ impl<'a> Setup<'a> {
     pub(super) fn apply(&self, worker: Worker) -> Result<Worker> {
         let (args, table) = (self.args, &self.file.config.worker);
         let worker = self.handlers.iter().cloned().fold(worker, Worker::handle);
+        let worker = self.sources.iter().cloned().fold(worker, Worker::source);
         let worker = self.schedules.iter().cloned().fold(worker, Worker::schedule);
         let worker = (self.queues.iter().map(|name| self.queue(name)).fold(worker, Worker::queue))
             .retry(args.policy.over(&table.retry).retry()?)

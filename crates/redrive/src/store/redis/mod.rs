@@ -9,7 +9,8 @@ use futures_util::future::try_join_all;
 
 use self::codec::Fetched;
 use self::script::Call;
-use self::server::{Server, Settings};
+pub(crate) use self::server::Server;
+use self::server::Settings;
 use super::bells::Listener;
 use super::*;
 
@@ -107,6 +108,10 @@ impl Store for Redis {
         Ok(duplicates.map(|duplicates| {
             sent(&entries, duplicates.into_iter().map(|(at, first)| (at, codec::id(&first))))
         }))
+    }
+
+    async fn secure(&self, queue: &str) -> Result<()> {
+        self.server.secure(&self.prefix(queue)).await
     }
 
     async fn mark(&self, queue: &str, name: &str) -> Result<(Micros, Option<Vec<u8>>)> {

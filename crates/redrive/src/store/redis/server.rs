@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::StreamExt;
 use redis::cluster::ClusterClient;
 use redis::cluster_async::ClusterConnection;
-use redis::cluster_routing::{MultipleNodeRoutingInfo, RoutingInfo};
+use redis::cluster_routing::{MultipleNodeRoutingInfo, Route, RoutingInfo, SingleNodeRoutingInfo, SlotAddr};
 use redis::{
     AsyncConnectionConfig, Client, Cmd, ErrorKind, FromRedisValue, InfoDict, RedisError, RedisResult,
     TlsCertificates, Value,
@@ -22,6 +22,8 @@ pub(super) struct Settings {
     client: Client,
     certificates: Option<TlsCertificates>,
     is_volatile: bool,
+    /// It is only a source or a destination, and how it keeps its data is its owner's affair.
+    is_broker: bool,
     /// What every key starts with.
     pub(super) space: String,
     pub(super) name: String,
@@ -37,28 +39,14 @@ impl Settings {
             matches!(volatile.as_deref(), None | Some("true" | "false")),
             "the option volatile must be true or false"
         );
-        let url = address.url;
-        if url.scheme() == "rediss" {
-            // An application that has chosen a provider keeps it.
-            let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-        }
         let root = cacert
             .map(std::fs::read)
             .transpose()
             .map_err(|error| Error::Invalid(format!("cannot read the store's cacert: {error}")))?;
-        let certificates = root.map(|root| TlsCertificates { client_tls: None, root_cert: Some(root) });
-        let client = match certificates.clone() {
-            Some(certificates) => Client::build_with_tls(url.as_str(), certificates),
-            None => Client::open(url.as_str()),
-        };
+        let url = address.url;
         Ok(Self {
-            client: client.map_err(|error| {
-                Error::Invalid(format!(
-                    "the store URL is not valid: {error}; write it as redis://HOST:PORT/NUMBER"
-                ))
-            })?,
-            certificates,
             is_volatile: volatile.as_deref() == Some("true"),
+            is_broker: false,
             space: remote::space(namespace.as_deref())?,
             name: remote::describe(
                 url.scheme(),
@@ -66,11 +54,38 @@ impl Settings {
                 url.port().unwrap_or(6379),
                 namespace.as_deref(),
             ),
+            ..Self::for_broker(url.as_str(), root)?
+        })
+    }
+
+    fn for_broker(url: &str, root: Option<Vec<u8>>) -> Result<Self> {
+        if url.starts_with("rediss:") {
+            // An application that has chosen a provider keeps it.
+            let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+        }
+        let certificates = root.map(|root| TlsCertificates { client_tls: None, root_cert: Some(root) });
+        let client = match certificates.clone() {
+            Some(certificates) => Client::build_with_tls(url, certificates),
+            None => Client::open(url),
+        };
+        let client = client.map_err(|error| {
+            Error::Invalid(format!("the URL is not valid: {error}; write it as redis://HOST:PORT/NUMBER"))
+        })?;
+        Ok(Self {
+            client,
+            certificates,
+            is_volatile: true,
+            is_broker: true,
+            space: String::new(),
+            name: String::new(),
         })
     }
 
     fn fail(&self, why: impl std::fmt::Display) -> Error {
-        Error::Store(format!("{}: {why}", self.name))
+        match self.is_broker {
+            true => Error::Broker(why.to_string()),
+            false => Error::Store(format!("{}: {why}", self.name)),
+        }
     }
 
     fn explain(&self, error: &RedisError) -> Error {
@@ -83,17 +98,20 @@ impl Settings {
             _ if error.is_io_error() => {
                 format!("{error}; check that the server is up, and the URL's host, port and TLS")
             }
-            _ => error.to_string(),
+            Some(code) => format!("{code} {}", error.detail().unwrap_or_default()),
+            None => error.to_string(),
         })
     }
 
     /// Reads `INFO`, since managed services block `CONFIG`.
     fn check(&self, info: &InfoDict) -> Result<()> {
-        let version: String = info.get("redis_version").unwrap_or_default();
-        if version.split('.').next().and_then(|major| major.parse::<u32>().ok()).is_none_or(|major| major < 7)
-        {
+        if self.is_broker {
+            return Ok(());
+        }
+        if version(info) < (7, 0) {
+            let (major, minor) = version(info);
             return Err(self.fail(format!(
-                "the server is version {version}; Redrive needs Redis 7.0 or later, or Valkey"
+                "the server is version {major}.{minor}; Redrive needs Redis 7.0 or later, or Valkey"
             )));
         }
         // Until it has read its append-only file, it says that it has none.
@@ -160,6 +178,12 @@ impl Settings {
     }
 }
 
+fn version(info: &InfoDict) -> (u32, u32) {
+    let text: String = info.get("redis_version").unwrap_or_default();
+    let mut numbers = text.split('.').map(|number| number.parse().unwrap_or(0));
+    (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
+}
+
 #[derive(Clone)]
 enum Connection {
     Single(redis::aio::MultiplexedConnection),
@@ -172,6 +196,13 @@ impl Connection {
             Self::Single(connection) => command.query_async(connection).await,
             Self::Cluster(connection) => command.query_async(connection).await,
         }
+    }
+
+    /// Asks the node that has a key, for a command that names none.
+    async fn query_beside(&mut self, key: &str, command: &Cmd) -> RedisResult<Value> {
+        let Self::Cluster(cluster) = self else { return self.query(command).await };
+        let node = SingleNodeRoutingInfo::SpecificNode(Route::with_key(key, SlotAddr::Master));
+        cluster.route_command(command.clone(), RoutingInfo::SingleNode(node)).await
     }
 
     async fn call(&mut self, call: &Call) -> RedisResult<Value> {
@@ -192,7 +223,7 @@ impl Connection {
     }
 }
 
-pub(super) struct Server {
+pub(crate) struct Server {
     pub(super) settings: Arc<Settings>,
     /// Made when first needed, and again after it fails.
     connection: Mutex<Option<Arc<Connection>>>,
@@ -201,6 +232,10 @@ pub(super) struct Server {
 impl Server {
     pub(super) fn new(settings: Arc<Settings>) -> Self {
         Self { settings, connection: Mutex::default() }
+    }
+
+    pub(crate) fn for_broker(url: &str, cacert: Option<Vec<u8>>) -> Result<Self> {
+        Ok(Self::new(Arc::new(Settings::for_broker(url, cacert)?)))
     }
 
     /// Also says whether it is new.
@@ -217,10 +252,51 @@ impl Server {
     }
 
     pub(super) async fn call<T: FromRedisValue>(&self, call: Call) -> Result<T> {
-        let mut is_second_try = false;
+        let call = &call;
+        self.ask(true, |mut connection| async move { connection.call(call).await }).await
+    }
+
+    /// For a command that is not safe to repeat.
+    pub(crate) async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
+        self.ask(false, |mut connection| async move { connection.query(command).await }).await
+    }
+
+    /// Waits until what this connection wrote beside a key is in the append-only file, if the server can
+    /// say, and on a replica, if it has any.
+    pub(super) async fn secure(&self, key: &str) -> Result<()> {
+        const PATIENCE_MS: u32 = 5000;
+        let beside = async |command: &Cmd| -> Result<Value> {
+            self.ask(false, |mut connection| async move { connection.query_beside(key, command).await }).await
+        };
+        let info = beside(redis::cmd("INFO").arg(&["server", "persistence", "replication"])).await?;
+        let info = InfoDict::from_redis_value(info).map_err(|error| self.settings.fail(error))?;
+        let is_late = |reply: Value| {
+            let first = reply.as_sequence().and_then(<[_]>::first).unwrap_or(&reply);
+            *first == Value::Int(0)
+        };
+        let waits_for_disk = version(&info) >= (7, 2) && info.get("aof_enabled") == Some(1);
+        if waits_for_disk && is_late(beside(redis::cmd("WAITAOF").arg(&[1, 0, PATIENCE_MS])).await?) {
+            return Err(self
+                .settings
+                .fail("the server has not synced its append-only file; check its disk and appendfsync"));
+        }
+        if info.get::<u32>("connected_slaves") > Some(0)
+            && is_late(beside(redis::cmd("WAIT").arg(&[1, PATIENCE_MS])).await?)
+        {
+            return Err(self.settings.fail("no replica has confirmed the write; check their lag"));
+        }
+        Ok(())
+    }
+
+    async fn ask<T: FromRedisValue, F: Future<Output = RedisResult<Value>>>(
+        &self,
+        may_repeat: bool,
+        ask: impl Fn(Connection) -> F,
+    ) -> Result<T> {
+        let mut is_second_try = !may_repeat;
         loop {
             let (connection, is_new) = self.connection().await?;
-            let error = match timeout(REPLY_TIMEOUT, Connection::clone(&connection).call(&call)).await {
+            let error = match timeout(REPLY_TIMEOUT, ask(Connection::clone(&connection))).await {
                 Ok(Ok(reply)) => {
                     return T::from_redis_value(reply)
                         .map_err(|_| self.settings.fail("the server's reply is not Redrive's"));

@@ -1,0 +1,135 @@
+//! Reading a RabbitMQ queue.
+//!
+//! A quorum queue drops a message that has been delivered too often, prefetched or not. So nothing is
+//! ever given back: to stop or to change the prefetch, the consumer is cancelled and read to its end.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::{FutureExt, StreamExt};
+use lapin::message::Delivery;
+use lapin::options::{BasicAckOptions, BasicCancelOptions, BasicConsumeOptions, BasicQosOptions};
+use lapin::types::{FieldTable, ShortString};
+use lapin::{Channel, Connection, Consumer};
+use tokio::time::timeout;
+
+use super::{count, explain, properties};
+use crate::broker::driver::Subscription;
+use crate::broker::parcel::Parcel;
+use crate::{Error, Result};
+
+pub(super) struct Consuming {
+    connection: Connection,
+    channel: Channel,
+    queue: ShortString,
+    /// With its prefetch, which is zero once it has been cancelled.
+    consumer: Option<(Consumer, usize)>,
+    /// Taken from the consumer, and not yet returned.
+    taken: Vec<Delivery>,
+    /// What ended the consumer. It is reported once all that came before has been returned.
+    error: Option<Error>,
+    /// The last that was returned, unless it is acknowledged.
+    last_tag: Option<u64>,
+}
+
+impl Consuming {
+    pub(super) fn new(connection: Connection, channel: Channel, queue: ShortString) -> Self {
+        Self { connection, channel, queue, consumer: None, taken: Vec::new(), error: None, last_tag: None }
+    }
+
+    async fn start(&mut self, prefetch: usize) -> lapin::Result<()> {
+        self.channel.basic_qos(prefetch as u16, BasicQosOptions::default()).await?;
+        let (options, arguments) = (BasicConsumeOptions::default(), FieldTable::default());
+        let consumer = self.channel.basic_consume(self.queue.clone(), "".into(), options, arguments).await?;
+        self.consumer = Some((consumer, prefetch));
+        Ok(())
+    }
+
+    async fn cancel(&mut self) {
+        if let Some((consumer, prefetch @ 1..)) = &mut self.consumer {
+            *prefetch = 0;
+            // If it fails, so does the consumer.
+            let _ = self.channel.basic_cancel(consumer.tag(), BasicCancelOptions::default()).await;
+        }
+        while self.take().await {}
+    }
+
+    /// Returns false if the consumer has ended.
+    async fn take(&mut self) -> bool {
+        let Some((consumer, prefetch)) = &mut self.consumer else { return false };
+        self.error = match consumer.next().await {
+            Some(Ok(delivery)) => {
+                self.taken.push(delivery);
+                return true;
+            }
+            Some(Err(error)) => Some(explain(error)),
+            None if *prefetch == 0 => None,
+            None => {
+                Some(Error::Broker("the broker cancelled the subscription; its queue may be gone".into()))
+            }
+        };
+        self.consumer = None;
+        false
+    }
+
+    fn hand_over(&mut self) -> Result<Vec<Parcel>> {
+        let Some(last) = self.taken.last() else { return self.error.clone().map_or(Ok(Vec::new()), Err) };
+        self.last_tag = Some(last.delivery_tag);
+        let parcel = |delivery: Delivery| {
+            let mut parcel = Parcel { body: delivery.data.into(), ..properties::read(delivery.properties) };
+            if !delivery.exchange.is_empty() && !delivery.routing_key.is_empty() {
+                parcel.headers.insert(properties::ROUTING_KEY.into(), delivery.routing_key.into());
+            }
+            parcel
+        };
+        Ok(self.taken.drain(..).map(parcel).collect())
+    }
+}
+
+#[async_trait]
+impl Subscription for Consuming {
+    async fn read(&mut self, most: usize, wait: Duration) -> Result<Vec<Parcel>> {
+        // Twice a batch lets the broker send one while the store takes another.
+        if self.consumer.as_ref().is_some_and(|(_, prefetch)| !(most + 1..=4 * most).contains(prefetch)) {
+            self.cancel().await;
+        }
+        if self.taken.is_empty() && self.error.is_none() {
+            if self.consumer.is_none() {
+                self.start(2 * most).await.map_err(explain)?;
+            }
+            let _ = timeout(wait, self.take()).await;
+        }
+        while self.take().now_or_never() == Some(true) {}
+        self.hand_over()
+    }
+
+    async fn acknowledge(&mut self) -> Result<()> {
+        let Some(tag) = self.last_tag.take() else { return Ok(()) };
+        match self.channel.basic_ack(tag, BasicAckOptions { multiple: true }).await {
+            Ok(()) => Ok(()),
+            // What has come meanwhile may be on its last delivery, so it is still stored.
+            Err(error) => {
+                self.cancel().await;
+                self.error.get_or_insert(explain(error));
+                Ok(())
+            }
+        }
+    }
+
+    async fn pause(&mut self) -> Result<Vec<Parcel>> {
+        self.cancel().await;
+        self.hand_over()
+    }
+
+    async fn is_empty(&mut self) -> Result<bool> {
+        // The count leaves out what is on its way here.
+        self.cancel().await;
+        Ok(self.taken.is_empty() && count(&self.channel, &self.queue).await.map_err(explain)? == 0)
+    }
+
+    async fn close(self: Box<Self>) {
+        // The channel's answer says that the acknowledgements have arrived.
+        let _ = self.channel.close(200, "done".into()).await;
+        let _ = self.connection.close(200, "done".into()).await;
+    }
+}

@@ -1,0 +1,239 @@
+//! RabbitMQ.
+
+mod consume;
+mod properties;
+
+use std::collections::HashSet;
+
+use async_trait::async_trait;
+use lapin::options::{BasicPublishOptions, ConfirmSelectOptions, QueueDeclareOptions};
+use lapin::protocol::{AMQPErrorKind, AMQPSoftError};
+use lapin::tcp::{OwnedIdentity, OwnedTLSConfig};
+use lapin::types::{AMQPValue, FieldTable, ShortString};
+use lapin::uri::AMQPUri;
+use lapin::{Channel, Connection, ConnectionProperties, ErrorKind};
+use parking_lot::Mutex;
+use tokio::time::timeout;
+
+use super::address::Address;
+use super::driver::{Broker, CONNECT_TIMEOUT, Refusal, Role, Subscription};
+use super::notes;
+use super::parcel::Parcel;
+use crate::error::{Error, Result, require};
+
+pub(super) struct Amqp {
+    uri: AMQPUri,
+    tls: OwnedTLSConfig,
+    queue: Option<ShortString>,
+    /// The type of the queue to make if there is none. Made unasked, it could clash with how producers declare it.
+    declare: Option<String>,
+    exchange: ShortString,
+    routing_key: Option<ShortString>,
+    /// Taken out while in use, so that a publish that is cut off leaves no replies for the next.
+    publisher: Mutex<Option<(Connection, Channel)>>,
+}
+
+fn soft_error(error: &lapin::Error) -> Option<&AMQPSoftError> {
+    let ErrorKind::ProtocolError(error) = error.kind() else { return None };
+    let AMQPErrorKind::Soft(kind) = error.kind() else { return None };
+    Some(kind)
+}
+
+fn explain(error: lapin::Error) -> Error {
+    let said = match error.kind() {
+        ErrorKind::ProtocolError(error) => error.get_message().to_string(),
+        _ => error.to_string(),
+    };
+    Error::Broker(match soft_error(&error) {
+        Some(AMQPSoftError::NOTFOUND) if said.contains("no queue") => {
+            format!("{said}; create it, or add declare=quorum or declare=classic to the URL")
+        }
+        Some(AMQPSoftError::ACCESSREFUSED) => {
+            format!("{said}; check the URL's user, password and virtual host")
+        }
+        _ if error.is_io_error() => {
+            format!("{said}; check that the broker is up, and the URL's host, port and TLS")
+        }
+        _ => said,
+    })
+}
+
+impl Amqp {
+    pub(super) fn new(mut address: Address, role: Role) -> Result<Self> {
+        let mut name = |option| {
+            let name = address.take(option).map(ShortString::try_new).transpose();
+            name.map_err(|_| Error::Invalid(format!("the URL's {option} is over 255 bytes")))
+        };
+        let (queue, exchange, routing_key) = (name("queue")?, name("exchange")?, name("routing_key")?);
+        let queue = queue.filter(|queue| !queue.is_empty());
+        match role {
+            Role::Destination => {
+                require!(
+                    queue.is_some() != exchange.is_some() && (queue.is_none() || routing_key.is_none()),
+                    "say where to publish: add ?queue=QUEUE or ?exchange=EXCHANGE[&routing_key=KEY] to the URL"
+                );
+            }
+            _ => {
+                require!(
+                    queue.is_some() && exchange.is_none() && routing_key.is_none(),
+                    "say what to read: add ?queue=QUEUE to the URL, and no exchange or routing key"
+                );
+            }
+        }
+        let declare = address.take("declare");
+        require!(
+            declare.as_deref().is_none_or(|kind| queue.is_some() && ["classic", "quorum"].contains(&kind)),
+            "the option declare is classic or quorum, and goes with a queue"
+        );
+        let [cacert, cert, key] = ["cacert", "cert", "key"].map(|option| address.take_file(option));
+        let (cacert, cert, key) = (cacert?, cert?, key?);
+        require!(cert.is_some() == key.is_some(), "give both of the options cert and key, or neither");
+        require!(
+            address.scheme == "amqps" || cacert.is_none() && cert.is_none(),
+            "certificates are for TLS; start the URL with amqps://"
+        );
+        let own = ["heartbeat", "auth_mechanism"].map(|name| Some(format!("{name}={}", address.take(name)?)));
+        address
+            .finish("queue, exchange, routing_key, declare, cacert, cert, key, heartbeat, auth_mechanism")?;
+        require!(
+            address.path.matches('/').count() <= 1,
+            "the URL's path is the virtual host alone; give the queue as ?queue=QUEUE"
+        );
+        let own: Vec<_> = own.into_iter().flatten().collect();
+        let url = format!("{}?{}", address.base().trim_end_matches('/'), own.join("&"));
+        let mut uri: AMQPUri =
+            url.parse().map_err(|why| Error::Invalid(format!("the broker URL is not valid: {why}")))?;
+        // A silent connection is noticed after two of these.
+        uri.query.heartbeat.get_or_insert(10);
+        if address.scheme == "amqps" {
+            // An application that has chosen a provider keeps it.
+            let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+        }
+        let tls = OwnedTLSConfig {
+            identity: cert.zip(key).map(|(pem, key)| OwnedIdentity::PKCS8 { pem, key }),
+            cert_chain: cacert.map(|pem| String::from_utf8_lossy(&pem).into()),
+        };
+        let (exchange, routing_key) = (exchange.unwrap_or_default(), routing_key.or(queue.clone()));
+        Ok(Self { uri, tls, queue, declare, exchange, routing_key, publisher: Mutex::default() })
+    }
+
+    async fn connect(&self) -> Result<(Connection, Channel)> {
+        let connect = async {
+            let properties = ConnectionProperties::default().with_connection_name("redrive".into());
+            let (uri, runtime) = (self.uri.clone(), lapin::runtime::default_runtime()?);
+            let connection =
+                Connection::connect_uri_with_config(uri, properties, self.tls.clone(), runtime).await?;
+            self.declare(&connection).await?;
+            let channel = connection.create_channel().await?;
+            Ok((connection, channel))
+        };
+        let silent =
+            |_| Error::Broker("the broker did not answer; check the URL's host, port and TLS".into());
+        timeout(CONNECT_TIMEOUT, connect).await.map_err(silent)?.map_err(explain)
+    }
+
+    /// Declaring a queue that exists with other arguments would fail, so it looks first.
+    async fn declare(&self, connection: &Connection) -> lapin::Result<()> {
+        let (Some(queue), Some(kind)) = (&self.queue, &self.declare) else { return Ok(()) };
+        match count(&connection.create_channel().await?, queue).await {
+            Err(error) if soft_error(&error) == Some(&AMQPSoftError::NOTFOUND) => {
+                let mut arguments = FieldTable::default();
+                arguments.insert("x-queue-type".into(), AMQPValue::LongString(kind.as_str().into()));
+                let options = QueueDeclareOptions { durable: true, ..QueueDeclareOptions::default() };
+                connection
+                    .create_channel()
+                    .await?
+                    .queue_declare(queue.clone(), options, arguments)
+                    .await
+                    .map(drop)
+            }
+            result => result.map(drop),
+        }
+    }
+
+    fn routing_key(&self, parcel: &Parcel) -> ShortString {
+        let own =
+            parcel.headers.get(properties::ROUTING_KEY).map(String::as_str).or(parcel.note(notes::TYPE));
+        self.routing_key.clone().or_else(|| ShortString::try_new(own?).ok()).unwrap_or_default()
+    }
+
+    /// An unroutable message is confirmed too, and `mandatory` has it returned first.
+    async fn send(&self, channel: &Channel, parcels: &[Parcel]) -> lapin::Result<Vec<Result<(), Refusal>>> {
+        let options = BasicPublishOptions { mandatory: true, immediate: false };
+        let publish = parcels.iter().map(|parcel| {
+            let properties = properties::write(parcel);
+            channel.basic_publish(
+                self.exchange.clone(),
+                self.routing_key(parcel),
+                options,
+                &parcel.body,
+                properties,
+            )
+        });
+        // Each is written in the order in which it is first polled.
+        let confirms = futures_util::future::try_join_all(publish).await?;
+        let (mut acks, mut returned) = (Vec::new(), HashSet::new());
+        for confirm in confirms {
+            let confirmation = confirm.await?;
+            acks.push(confirmation.is_ack());
+            // One confirm may cover many messages, and the client may give a return to any of them.
+            returned.extend(confirmation.take_message().map(|mut message| {
+                properties::read(std::mem::take(&mut message.properties)).headers.remove(notes::ID)
+            }));
+        }
+        let result = |(parcel, is_ack): (&Parcel, bool)| match is_ack {
+            _ if returned.contains(&parcel.note(notes::ID).map(String::from)) => {
+                Err(Refusal::Now("no queue takes it; check that the queue exists, and is bound".into()))
+            }
+            false => Err(Refusal::Now("the broker did not accept it; its queue may be full".into())),
+            true => Ok(()),
+        };
+        Ok(parcels.iter().zip(acks).map(result).collect())
+    }
+}
+
+/// How many messages are ready in a queue.
+async fn count(channel: &Channel, queue: &ShortString) -> lapin::Result<u32> {
+    let options = QueueDeclareOptions { passive: true, ..QueueDeclareOptions::default() };
+    Ok(channel.queue_declare(queue.clone(), options, FieldTable::default()).await?.message_count())
+}
+
+#[async_trait]
+impl Broker for Amqp {
+    fn place(&self) -> &str {
+        self.queue.as_ref().unwrap_or(&self.exchange).as_str()
+    }
+
+    fn check(&self, parcel: &Parcel) -> Result<(), String> {
+        properties::check(parcel)
+    }
+
+    async fn subscribe(&self) -> Result<Box<dyn Subscription>> {
+        let ((connection, channel), queue) = (self.connect().await?, self.queue.clone().unwrap_or_default());
+        count(&channel, &queue).await.map_err(explain)?;
+        Ok(Box::new(consume::Consuming::new(connection, channel, queue)))
+    }
+
+    async fn publish(&self, parcels: &[Parcel]) -> Result<Vec<Result<(), Refusal>>> {
+        let kept = self.publisher.lock().take().filter(|(_, channel)| channel.status().connected());
+        let (connection, channel) = match kept {
+            Some(kept) => kept,
+            None => {
+                let (connection, channel) = self.connect().await?;
+                channel.confirm_select(ConfirmSelectOptions::default()).await.map_err(explain)?;
+                (connection, channel)
+            }
+        };
+        match self.send(&channel, parcels).await {
+            Ok(results) => {
+                *self.publisher.lock() = Some((connection, channel));
+                Ok(results)
+            }
+            // Such as a message over the broker's size limit.
+            Err(error) if soft_error(&error) == Some(&AMQPSoftError::PRECONDITIONFAILED) => {
+                Ok(vec![Err(Refusal::Never(explain(error).to_string())); parcels.len()])
+            }
+            Err(error) => Err(explain(error)),
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! Publishing. It is always confirmed.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use tokio::time::{sleep, timeout};
+
+use super::Format;
+use super::driver::{self, Broker, CONFIRM_TIMEOUT, CONNECT_TIMEOUT, Refusal, Role};
+use super::parcel::Parcel;
+use crate::handler::{IntoHandler, Run, Verb};
+use crate::store::next_batch;
+use crate::time::{Clock, Micros};
+use crate::{Context, Error, Failure, Handler, HandlerResult, Id, IntoMessage, Message, NewMessage, Result};
+
+/// The pauses before the further tries of a call that has no retry policy behind it.
+const PAUSES: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(1)];
+
+type Published = Result<(), Refusal>;
+
+/// A broker's queue, exchange, topic or key to publish to.
+///
+/// As a [`Handler`], it publishes each message of a queue: what the broker cannot take now is retried,
+/// and what it can never take is dead. With a send inside a transaction, that is an outbox.
+///
+/// It connects when first used. Clones share the connection.
+#[derive(Clone)]
+pub struct Destination(Arc<Inner>);
+
+struct Inner {
+    broker: Arc<dyn Broker>,
+    format: Format,
+    origin: String,
+    /// Those that come during one publish share the next.
+    waiting: Mutex<Vec<(Parcel, oneshot::Sender<Published>)>>,
+    turn: tokio::sync::Mutex<()>,
+}
+
+impl Destination {
+    /// A destination at `amqp://HOST/VHOST?queue=QUEUE` or `?exchange=EXCHANGE`, `kafka://HOST/TOPIC`,
+    /// `sqs://QUEUE` or `redis://HOST?key=KEY`, in the URL's `format` or else raw.
+    pub fn new(url: &str) -> Result<Self> {
+        Self::open(url, None)
+    }
+
+    /// As [`new`](Self::new), in this format.
+    pub fn with_format(url: &str, format: Format) -> Result<Self> {
+        Self::open(url, Some(format))
+    }
+
+    fn open(url: &str, format: Option<Format>) -> Result<Self> {
+        let (broker, format, origin) = driver::open(url, format, Role::Destination)?;
+        Ok(Self(Arc::new(Inner {
+            broker,
+            format,
+            origin,
+            waiting: Mutex::default(),
+            turn: Default::default(),
+        })))
+    }
+
+    /// Publishes a message with no store between, and returns its id once the broker has confirmed it.
+    pub async fn send(&self, message: impl IntoMessage) -> Result<Id> {
+        let (id, parcel) = self.seal(message.into_message()?)?;
+        let mut pauses = PAUSES.into_iter();
+        loop {
+            match (self.publish_shared(parcel.clone()).await, pauses.next()) {
+                (Err(Refusal::Now(_)), Some(pause)) => sleep(pause).await,
+                (result, _) => return result.map(|()| id).map_err(|refusal| self.error(refusal)),
+            }
+        }
+    }
+
+    /// Publishes messages in order, and says what became of each. If one is not valid, none is published.
+    pub async fn send_all(
+        &self,
+        messages: impl IntoIterator<Item = impl IntoMessage>,
+    ) -> Result<Vec<Result<Id>>> {
+        let seal = |(at, message): (usize, Result<_>)| {
+            let sealed = message.and_then(|message| self.seal(message));
+            sealed.map_err(|error| Error::Invalid(format!("message {}: {error}", at + 1)))
+        };
+        let messages = messages.into_iter().map(IntoMessage::into_message).enumerate();
+        let (ids, parcels): (Vec<_>, Vec<_>) = messages.map(seal).collect::<Result<_>>()?;
+        let results = self.publish_all(parcels).await.into_iter().zip(ids);
+        Ok(results.map(|(result, id)| result.map(|()| id).map_err(|refusal| self.error(refusal))).collect())
+    }
+
+    /// Checks a message against the limits, the format and what the broker is known to refuse, as sending does.
+    pub fn check(&self, message: &NewMessage) -> Result<()> {
+        self.seal(message.clone()).map(drop)
+    }
+
+    fn seal(&self, message: NewMessage) -> Result<(Id, Parcel)> {
+        let now = Clock::default().now();
+        let NewMessage { message, due } = message.stamped(now)?;
+        let due = Some(due.resolve(now)).filter(|due| *due > now);
+        Ok((message.id, self.pack(&message, 0, due).map_err(|refusal| self.error(refusal))?))
+    }
+
+    fn pack(&self, message: &Message, replays: u32, due: Option<Micros>) -> Result<Parcel, Refusal> {
+        let mut parcel =
+            self.0.format.write(message, replays, due).map_err(|flaw| Refusal::Never(flaw.into()))?;
+        // Its envelope holds the time.
+        if self.0.format == Format::Hermes && !self.0.broker.schedules() {
+            parcel.due = None;
+        }
+        if parcel.due.is_some() && !self.0.broker.schedules() {
+            return Err(Refusal::Never(
+                "it cannot hold a message back; send it to the store with its delay, for a publish handler"
+                    .into(),
+            ));
+        }
+        self.0.broker.check(&parcel).map_err(Refusal::Never).map(|()| parcel)
+    }
+
+    pub(crate) fn error(&self, refusal: Refusal) -> Error {
+        match refusal {
+            Refusal::Now(why) => Error::Broker(format!("{}: {why}", self.0.origin)),
+            Refusal::Never(why) => Error::Invalid(format!("{}: {why}", self.0.origin)),
+        }
+    }
+
+    /// Publishes messages in order, each with its count of replays.
+    pub(crate) async fn republish(&self, messages: impl Iterator<Item = (&Message, u32)>) -> Vec<Published> {
+        let mut parcels = Vec::new();
+        let packed: Vec<_> = messages
+            .map(|(message, replays)| self.pack(message, replays, None).map(|parcel| parcels.push(parcel)))
+            .collect();
+        let mut results = self.publish_all(parcels).await.into_iter();
+        packed.into_iter().map(|packed| packed.and_then(|()| results.next().unwrap_or(Ok(())))).collect()
+    }
+
+    /// Tries again those that the broker cannot take now, and gives up on the rest if it still cannot.
+    async fn publish_all(&self, parcels: Vec<Parcel>) -> Vec<Published> {
+        let is_open = |result: &Published| matches!(result, Err(Refusal::Now(_)));
+        let (count, mut parcels, mut all) = (parcels.len(), parcels.into_iter(), Vec::new());
+        let _turn = self.0.turn.lock().await;
+        while parcels.len() > 0 {
+            let batch = next_batch(&mut parcels, |parcel| parcel.body.len());
+            let mut results = self.publish(&batch).await;
+            for pause in PAUSES {
+                let open = results.iter_mut().zip(&batch).filter(|(result, _)| is_open(result));
+                let (slots, again): (Vec<_>, Vec<_>) =
+                    open.map(|(slot, parcel)| (slot, parcel.clone())).unzip();
+                if !again.is_empty() {
+                    sleep(pause).await;
+                    slots
+                        .into_iter()
+                        .zip(self.publish(&again).await)
+                        .for_each(|(slot, result)| *slot = result);
+                }
+            }
+            let failed = results.iter().find(|result| is_open(result)).cloned();
+            all.extend(results);
+            if let Some(failed) = failed {
+                all.resize(count, failed);
+                break;
+            }
+        }
+        all
+    }
+
+    async fn publish_shared(&self, parcel: Parcel) -> Published {
+        let (reply, mut result) = oneshot::channel();
+        self.0.waiting.lock().push((parcel, reply));
+        loop {
+            let _turn = tokio::select! {
+                biased;
+                result = &mut result => {
+                    return result.unwrap_or_else(|_| Err(Refusal::Now("the publish was cut off".into())));
+                }
+                turn = self.0.turn.lock() => turn,
+            };
+            // Those just answered may have more, and it costs less in one batch.
+            tokio::task::yield_now().await;
+            let (parcels, replies): (Vec<_>, Vec<_>) = {
+                let mut waiting = self.0.waiting.lock();
+                let mut all =
+                    std::mem::take(&mut *waiting).into_iter().filter(|(_, reply)| !reply.is_closed());
+                let batch = next_batch(&mut all, |(parcel, _)| parcel.body.len());
+                waiting.extend(all);
+                batch.into_iter().unzip()
+            };
+            let results = self.publish(&parcels).await;
+            replies.into_iter().zip(results).for_each(|(reply, result)| _ = reply.send(result));
+        }
+    }
+
+    /// A broker may refuse a whole batch for one of its parcels, so "never" counts only of a parcel alone.
+    async fn publish(&self, parcels: &[Parcel]) -> Vec<Published> {
+        let mut results = self.try_publish(parcels).await;
+        for (at, result) in results.iter_mut().enumerate().filter(|_| parcels.len() > 1) {
+            if matches!(result, Err(Refusal::Never(_))) {
+                *result = self.try_publish(&parcels[at..=at]).await.remove(0);
+            }
+        }
+        results
+    }
+
+    async fn try_publish(&self, parcels: &[Parcel]) -> Vec<Published> {
+        let why = match timeout(CONNECT_TIMEOUT + CONFIRM_TIMEOUT, self.0.broker.publish(parcels)).await {
+            Ok(Ok(results)) => return results,
+            Ok(Err(error)) => error.to_string(),
+            Err(_) => "the broker did not confirm in time".into(),
+        };
+        vec![Err(Refusal::Now(why)); parcels.len()]
+    }
+}
+
+impl Run for Destination {
+    fn run(&self, ctx: Context) -> BoxFuture<'_, HandlerResult> {
+        Box::pin(async move {
+            let published =
+                async { self.publish_shared(self.pack(ctx.message(), ctx.replays(), None)?).await };
+            published.await.map_err(|refusal| {
+                let (verb, kind) = match refusal {
+                    Refusal::Now(_) => (Verb::RETRY, "not published"),
+                    Refusal::Never(_) => (Verb::PERMANENT, "refused"),
+                };
+                Failure::new(verb, kind, self.error(refusal).to_string())
+            })
+        })
+    }
+}
+
+impl IntoHandler<()> for Destination {
+    fn into_handler(self) -> Handler {
+        Handler::of(Ok(self))
+    }
+}
+
+impl std::fmt::Debug for Destination {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Destination").field(&self.0.origin).finish()
+    }
+}

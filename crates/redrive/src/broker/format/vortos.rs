@@ -1,0 +1,36 @@
+//! Vortos: an event's JSON, with its class and id in headers.
+
+use super::{Flaw, Reading, require_json};
+use crate::Message;
+use crate::broker::parcel::Parcel;
+
+const TYPE: &str = "payload_type";
+/// In earlier versions.
+const OLD_TYPE: &str = "event_class";
+const KEY: &str = "event_id";
+const REPLAYS: &str = "x-vortos-global-replays";
+/// Vortos replays an event once for each handler that failed it.
+const TARGET: &str = "x-vortos-target-handler";
+pub(super) const FAILURE: &str = "x-vortos-failure-reason";
+
+const NOT_JSON: Flaw = "the body is not JSON, which a Vortos event is";
+
+pub(super) fn read(reading: &mut Reading) -> Result<(), Flaw> {
+    let [type_name, old_type, key, replays, target] =
+        [TYPE, OLD_TYPE, KEY, REPLAYS, TARGET].map(|name| reading.header(name).map(String::from));
+    reading.message.key = key.or(reading.message.key.take());
+    reading.replays = reading.replays.max(replays.and_then(|replays| replays.parse().ok()).unwrap_or(0));
+    reading.identity.extend(target);
+    reading.message.type_name = type_name.or(old_type).ok_or("it has no payload_type header")?;
+    require_json(&reading.message.payload, NOT_JSON)
+}
+
+pub(super) fn write(parcel: &mut Parcel, message: &Message, replays: u32) -> Result<(), Flaw> {
+    let headers = &mut parcel.headers;
+    if !headers.contains_key(OLD_TYPE) {
+        headers.entry(TYPE.into()).or_insert_with(|| message.type_name.clone());
+    }
+    headers.entry(KEY.into()).or_insert_with(|| parcel.id.clone().unwrap_or_default());
+    headers.extend((replays > 0).then(|| (REPLAYS.into(), replays.to_string())));
+    require_json(&parcel.body, NOT_JSON)
+}

@@ -1,0 +1,84 @@
+//! How many messages a source may read next.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::Purpose;
+use crate::broker::Source;
+use crate::limits::{BATCH_BYTES, BATCH_COUNT};
+use crate::store::Store;
+
+/// Other sources and senders fill the queue too, so it is counted again after this long or so many messages.
+const RECOUNT_AFTER: (Duration, u64) = (Duration::from_secs(1), 5 * BATCH_COUNT as u64);
+
+pub(super) struct Backlog<'a> {
+    store: &'a dyn Store,
+    source: &'a Source,
+    purpose: Purpose,
+    /// When the queue was last counted, what it held, and what has been read since.
+    counted: Option<(Instant, u64)>,
+    added: u64,
+    /// Messages lately read, and their bytes. Stores count no bytes, so the backlog's are reckoned from these.
+    sample: (u64, u64),
+    /// It starts small, since the size of the messages is not yet known.
+    batch: usize,
+    pause: Duration,
+}
+
+impl<'a> Backlog<'a> {
+    pub(super) fn new(store: &'a dyn Store, source: &'a Source, purpose: Purpose) -> Self {
+        Self {
+            store,
+            source,
+            purpose,
+            counted: None,
+            added: 0,
+            sample: (0, 0),
+            batch: 4,
+            pause: Duration::ZERO,
+        }
+    }
+
+    pub(super) fn add(&mut self, count: usize, bytes: usize) {
+        self.added += count as u64;
+        self.sample = (self.sample.0 + count as u64, self.sample.1 + bytes as u64);
+        if self.sample.0 > 2 * self.held().max(BATCH_COUNT as u64) {
+            self.sample = (self.sample.0 / 2, self.sample.1 / 2);
+        }
+        let fitting = BATCH_BYTES / (bytes / count).max(1);
+        self.batch = self.batch.max(4 * count).min(fitting).clamp(1, BATCH_COUNT);
+        self.pause = Duration::ZERO;
+    }
+
+    fn held(&self) -> u64 {
+        self.counted.map_or(0, |(_, count)| count) + self.added
+    }
+
+    fn free(&self) -> usize {
+        let by_bytes = self.source.max_backlog_bytes.div_ceil((self.sample.1 / self.sample.0.max(1)).max(1));
+        self.source.max_backlog.min(by_bytes).saturating_sub(self.held()).min(self.batch as u64) as usize
+    }
+
+    /// A store that is down has no room.
+    pub(super) async fn room(&mut self) -> usize {
+        if self.purpose == Purpose::Import {
+            return self.batch;
+        }
+        let is_fresh = self.counted.is_some_and(|(at, _)| at.elapsed() < RECOUNT_AFTER.0);
+        if !is_fresh || self.added >= RECOUNT_AFTER.1 || self.free() < self.batch {
+            let Ok(queues) = self.store.queues().await else { return 0 };
+            let counts =
+                queues.into_iter().find(|counts| counts.name == self.source.queue).unwrap_or_default();
+            (self.counted, self.added) =
+                (Some((Instant::now(), counts.waiting + counts.ready + counts.running)), 0);
+        }
+        self.free()
+    }
+
+    /// How long to wait before asking for room again.
+    pub(super) fn pause(&mut self) -> Duration {
+        self.pause = (self.pause * 2).clamp(Duration::from_millis(10), Duration::from_millis(250));
+        self.pause
+    }
+}

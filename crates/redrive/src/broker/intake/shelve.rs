@@ -1,0 +1,165 @@
+//! Putting parcels into the store, each once however often the broker delivers it.
+//!
+//! A parcel with an id is known again by its key, and one from a log by its offset.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use tokio::time::Instant;
+use tracing::error;
+
+use super::{Intake, Purpose};
+use crate::broker::format::Reading;
+use crate::broker::parcel::{Parcel, Position, digest};
+use crate::message::{Died, Progress};
+use crate::store::{Condition, Entry, next_batch};
+use crate::text::{clean_error, clean_kind};
+use crate::time::{Clock, Micros, to_milli};
+use crate::{Reason, Result, dead};
+
+/// A flood of unreadable messages gets one line in so long.
+const LOG_WINDOW: Duration = Duration::from_secs(5);
+
+pub(super) struct Shelver<'a> {
+    intake: &'a Intake,
+    /// Each partition's mark, as last seen: its epoch, and the next offset.
+    marks: HashMap<i32, Option<Vec<u8>>>,
+    logged: Option<Instant>,
+    /// Unreadable messages that are not yet logged, and the flaw of the last.
+    unlogged: Option<(u64, String)>,
+}
+
+impl<'a> Shelver<'a> {
+    pub(super) fn new(intake: &'a Intake) -> Self {
+        Self { intake, marks: HashMap::new(), logged: None, unlogged: None }
+    }
+
+    pub(super) async fn shelve(&mut self, parcels: Vec<Parcel>) -> Result<()> {
+        let (now, intake) = (Clock::default().now(), self.intake);
+        let mut logs: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for parcel in parcels {
+            let position = parcel.position;
+            let placed = self.entry(parcel, now).map(|entry| (position, entry));
+            logs.entry(position.map(|position| position.partition)).or_default().extend(placed);
+        }
+        let marks = &self.marks;
+        let admit = logs.into_iter().map(|(partition, entries)| async move {
+            let mut mark = partition.and_then(|partition| marks.get(&partition).cloned().flatten());
+            let mut entries = entries.into_iter();
+            while entries.len() > 0 {
+                let batch = next_batch(&mut entries, |(_, entry)| entry.size());
+                mark = intake.patiently(|| intake.admit(&batch, mark.clone())).await?;
+            }
+            Ok(partition.map(|partition| (partition, mark)))
+        });
+        let marks: Vec<_> = try_join_all(admit).await?;
+        self.marks.extend(marks.into_iter().flatten());
+        if self.logged.is_none_or(|at| at.elapsed() > LOG_WINDOW) {
+            self.log();
+        }
+        Ok(())
+    }
+
+    /// `None` for a type that the source passes over.
+    fn entry(&mut self, parcel: Parcel, now: Micros) -> Option<Entry> {
+        let Intake { source, format, broker, purpose, .. } = self.intake;
+        let body = parcel.body.clone();
+        let mut reading = format.read(parcel, &source.fields, now);
+        let failure = (*purpose == Purpose::Import).then(|| reading.take_failure());
+        let Reading { mut message, due, attempts, replays, identity, flaw } = reading;
+        if message.type_name.is_empty() {
+            message.type_name = "undecodable".into();
+        } else if !source.types.is_empty() && !source.types.contains(&message.type_name) {
+            return None;
+        }
+        message.queue.clone_from(&source.queue);
+        message.source = Some(source.name.clone());
+        message.priority = message.priority.saturating_add(source.priority);
+
+        let mut entry = Entry { due, ..message.entry() };
+        if let Some(key) = &mut entry.key {
+            let order_key = message.order_key.as_deref().unwrap_or_default();
+            let labels = [broker.place(), &message.type_name, order_key, &identity].map(str::as_bytes);
+            // A broker writes each death into the headers, and a second one is no repeat of the first.
+            let headers = message.headers.iter().filter(|_| failure.is_some());
+            let headers = headers.flat_map(|(name, value)| [name.as_bytes(), value.as_bytes()]);
+            // Users see and filter by the key as it stands; what else it covers takes the place of the type.
+            key.type_name =
+                digest(labels.into_iter().chain([&body[..], &replays.to_be_bytes()]).chain(headers));
+        }
+        let progress = Progress { attempts, replays, ..Progress::default() };
+        let (reason, (error_kind, error)) = match (flaw, failure) {
+            (Some(flaw), _) => {
+                self.unlogged = Some((self.unlogged.take().map_or(1, |(count, _)| count + 1), flaw.clone()));
+                (Reason::Undecodable, ("undecodable".into(), flaw))
+            }
+            (None, Some(failure)) => {
+                let unknown = || ("imported".into(), "the broker does not say why it died".into());
+                (Reason::Imported, failure.unwrap_or_else(unknown))
+            }
+            (None, None) => {
+                return Some(Entry {
+                    progress: (attempts > 0 || replays > 0).then(|| progress.encode()),
+                    ..entry
+                });
+            }
+        };
+        let (error_kind, error) = (clean_kind(&error_kind), clean_error(&error));
+        let died = Died { reason, handler: None, error_kind, error, max_replays: dead::MAX_REPLAYS };
+        let (death, progress) = dead::bury(&message, progress, died);
+        Some(Entry { progress: Some(progress), dead: Some((death, to_milli(now))), ..entry })
+    }
+
+    fn log(&mut self) {
+        if let Some((messages, error)) = self.unlogged.take() {
+            let (source, queue) = (&self.intake.source.name, &self.intake.source.queue);
+            error!(source, queue, messages, reason = %Reason::Undecodable, error, "dead-lettered");
+            self.logged = Some(Instant::now());
+        }
+    }
+}
+
+impl Drop for Shelver<'_> {
+    fn drop(&mut self) {
+        self.log();
+    }
+}
+
+fn is_stored(position: &Position, mark: Option<&[u8]>) -> bool {
+    let mark = mark.and_then(|mark| mark.strip_prefix(&position.epoch.to_be_bytes())?.try_into().ok());
+    mark.is_some_and(|next| position.offset < i64::from_be_bytes(next))
+}
+
+impl Intake {
+    /// Admits what the partition's mark does not cover, and moves the mark in the same commit. Returns it.
+    async fn admit(
+        &self,
+        batch: &[(Option<Position>, Entry)],
+        mut mark: Option<Vec<u8>>,
+    ) -> Result<Option<Vec<u8>>> {
+        let queue = &self.source.queue;
+        loop {
+            let is_new = |position: &Option<_>| position.is_none_or(|at| !is_stored(&at, mark.as_deref()));
+            let new: Vec<_> = batch.iter().filter(|(position, _)| is_new(position)).collect();
+            let Some((last, _)) = new.last() else { return Ok(mark) };
+            let moved = last.map(|Position { partition, epoch, offset }| {
+                let name = format!("offset:{}:{}:{partition}", self.source.name, self.broker.place());
+                (name, [epoch.to_be_bytes(), (offset + 1).to_be_bytes()].concat())
+            });
+            let condition = moved.clone().map(|(name, new)| Condition::Mark { name, old: mark.clone(), new });
+            let entries = new.iter().map(|(_, entry)| entry.clone()).collect();
+            match (self.store.admit(queue, entries, condition).await?, moved) {
+                (None, Some((name, _))) => mark = self.store.mark(queue, &name).await?.1,
+                (sent, moved) => {
+                    let added = sent.iter().flatten().filter(|sent| !sent.duplicate).count() as u64;
+                    let mut stored = self.stored.lock();
+                    stored.imported += added;
+                    stored.duplicates += batch.len() as u64 - added;
+                    (self.on_progress)(batch.len() as u64);
+                    return Ok(moved.map(|(_, mark)| mark));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! Lets one worker at a time read a source, where two would store its messages out of order.
+//!
+//! The worker whose turn it is keeps changing a mark. Others take over once it has stood still for a lease.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use crate::Result;
+use crate::store::{Condition, Store};
+
+pub(super) struct Turn<'a> {
+    store: &'a dyn Store,
+    queue: &'a str,
+    mark: String,
+    lease: Duration,
+    /// The mark starts with this while the turn is ours, and is empty while it is nobody's.
+    token: [u8; 8],
+}
+
+impl<'a> Turn<'a> {
+    pub(super) fn new(store: &'a dyn Store, queue: &'a str, place: &str, lease: Duration) -> Self {
+        Self { store, queue, mark: format!("turn:{place}"), lease, token: rand::random() }
+    }
+
+    async fn read(&self) -> Result<Option<Vec<u8>>> {
+        Ok(self.store.mark(self.queue, &self.mark).await?.1)
+    }
+
+    fn is_ours(&self, mark: &Option<Vec<u8>>) -> bool {
+        mark.as_ref().is_some_and(|mark| mark.starts_with(&self.token))
+    }
+
+    async fn swap(&self, old: Option<Vec<u8>>, new: Vec<u8>) -> bool {
+        let condition = Condition::Mark { name: self.mark.clone(), old, new };
+        matches!(self.store.admit(self.queue, Vec::new(), Some(condition)).await, Ok(Some(_)))
+    }
+
+    async fn renew(&self, old: Option<Vec<u8>>) -> bool {
+        self.swap(old, [self.token, rand::random()].concat()).await
+    }
+
+    fn tick(&self) -> Duration {
+        (self.lease / 6).min(Duration::from_secs(1))
+    }
+
+    pub(super) async fn take(&self, on_standby: impl Fn()) {
+        let (mut seen, mut since) = (None, Instant::now());
+        loop {
+            let asked = Instant::now();
+            match self.read().await {
+                Ok(mark) => {
+                    // While the store was away, the holder could not renew.
+                    if mark != seen || asked.elapsed() > self.tick() {
+                        (seen, since) = (mark.clone(), Instant::now());
+                    }
+                    let is_free = mark.as_ref().is_none_or(Vec::is_empty) || since.elapsed() > self.lease;
+                    if (is_free || self.is_ours(&mark)) && self.renew(mark).await {
+                        return;
+                    }
+                }
+                Err(_) => since = Instant::now(),
+            }
+            on_standby();
+            sleep(self.tick()).await;
+        }
+    }
+
+    /// Ends when another worker has the turn.
+    pub(super) async fn keep(&self) {
+        loop {
+            sleep(self.tick()).await;
+            match self.read().await {
+                Ok(mark) if self.is_ours(&mark) => _ = self.renew(mark).await,
+                Ok(_) => return,
+                Err(_) => {}
+            }
+        }
+    }
+
+    pub(super) async fn give_up(self) {
+        if let Some(mark) = self.read().await.ok().filter(|mark| self.is_ours(mark)) {
+            self.swap(mark, Vec::new()).await;
+        }
+    }
+}

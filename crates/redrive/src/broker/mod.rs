@@ -1,0 +1,41 @@
+//! RabbitMQ, Kafka, SQS and Redis, as [`Source`]s of messages and as [`Destination`]s.
+//!
+//! A broker is nothing more than that. A source reads a batch, stores it, and only then acknowledges
+//! it, so retries, order and dead letters are the store's, whatever the broker can do.
+//!
+//! ```no_run
+//! use redrive::Handler;
+//! use redrive::broker::{Destination, Format, Source};
+//!
+//! # async fn example(client: redrive::Client, charge: Handler) -> redrive::Result<()> {
+//! let orders = Source::new("orders", "kafka://kafka:9092/orders?group=billing").format(Format::Vortos);
+//! let outbox = Handler::new(Destination::new("amqp://rabbit?exchange=events")?).queue("outbox");
+//! client.worker().source(orders).handle(charge).handle(outbox).run().await?;
+//! # Ok(()) }
+//! ```
+//!
+//! Each broker is a feature: `amqp`, `kafka`, `sqs` and `redis`.
+
+mod address;
+#[cfg(feature = "amqp")]
+mod amqp;
+mod destination;
+mod driver;
+mod format;
+mod import;
+mod intake;
+#[cfg(feature = "kafka")]
+mod kafka;
+mod parcel;
+#[cfg(feature = "redis")]
+mod redis;
+mod source;
+#[cfg(feature = "sqs")]
+mod sqs;
+
+pub use self::destination::Destination;
+pub(crate) use self::driver::Refusal;
+pub use self::format::Format;
+pub(crate) use self::format::notes;
+pub(crate) use self::intake::{Intake, Purpose};
+pub use self::source::Source;

@@ -1,0 +1,85 @@
+//! A message as a broker carries it.
+
+use std::collections::BTreeMap;
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::time::Micros;
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Parcel {
+    pub(super) body: Bytes,
+    pub(super) headers: BTreeMap<String, String>,
+    pub(super) exact: Exact,
+    /// The broker's own id for it.
+    pub(super) id: Option<String>,
+    /// A Kafka record's key, or an SQS group.
+    pub(super) group: Option<Vec<u8>>,
+    pub(super) priority: i16,
+    pub(super) sent_at: Option<Micros>,
+    /// Outbound: the broker must hold it back until then, or refuse it.
+    pub(super) due: Option<Micros>,
+    /// Outbound: Redrive's own headers, most needed first. They are left out where there is no room.
+    pub(super) notes: Vec<(String, String)>,
+    /// Inbound: where it lies in a log.
+    pub(super) position: Option<Position>,
+    /// Inbound: why the driver could not read it.
+    pub(super) flaw: Option<&'static str>,
+}
+
+/// What a message's text cannot say of the parcel that it was, and that publishing restores.
+/// It is stored as JSON in a header.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Exact {
+    /// The headers that were not plain text, each in its driver's terms.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) headers: BTreeMap<String, serde_json::Value>,
+    /// A group that is no order key as it stands, in base64.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) group: Option<String>,
+    /// The body was null, and not just empty.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) null: bool,
+    /// The payload is the whole body, which its format could not read.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) whole: bool,
+    /// The body is a whole entry of a Redis stream, which the driver could not read.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) entry: bool,
+}
+
+/// Within an epoch, a log's offsets only grow, so the store need keep only the next one.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Position {
+    pub(super) partition: i32,
+    /// It changes when offsets are used again: after a rewind, or in a topic that was made anew.
+    pub(super) epoch: u64,
+    pub(super) offset: i64,
+}
+
+impl Parcel {
+    pub(super) fn note(&self, name: &str) -> Option<&str> {
+        self.notes.iter().find(|(known, _)| known == name).map(|(_, value)| value.as_str())
+    }
+
+    /// Its headers and notes together.
+    pub(super) fn all_headers(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.headers.iter().chain(self.notes.iter().map(|(name, value)| (name, value)))
+    }
+
+    /// A header's exact form, if it is in this driver's terms.
+    pub(super) fn exact<T: serde::de::DeserializeOwned>(&self, name: &str) -> Option<T> {
+        T::deserialize(self.exact.headers.get(name)?).ok()
+    }
+}
+
+/// 24 characters that stand for these parts, and that any broker takes in a name.
+pub(super) fn digest<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> String {
+    let add =
+        |hash: Sha256, part: &[u8]| hash.chain_update((part.len() as u64).to_be_bytes()).chain_update(part);
+    BASE64_URL_SAFE_NO_PAD.encode(&parts.into_iter().fold(Sha256::new(), add).finalize()[..18])
+}

@@ -1,0 +1,151 @@
+//! Redis as a broker: Hermes's sets, or for any other format Messenger's stream.
+
+mod set;
+mod stream;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures_util::future::join_all;
+use redis::cmd;
+
+use super::Format;
+use super::address::Address;
+use super::driver::{Broker, Refusal, Role, Subscription};
+use super::parcel::Parcel;
+use crate::error::{Result, require};
+use crate::store::RedisServer;
+
+/// Neither a set nor a schedule can be waited on.
+const POLL: Duration = Duration::from_millis(50);
+
+#[derive(Clone)]
+pub(super) struct Redis {
+    server: Arc<RedisServer>,
+    key: String,
+    /// The sorted set of messages that are not yet due.
+    schedule: Option<String>,
+    /// The stream's consumer group. Hermes's layout has none.
+    group: Option<String>,
+    /// Whether messages are taken before they are due.
+    takes_all: bool,
+}
+
+impl Redis {
+    pub(super) fn new(mut address: Address, format: Format, role: Role) -> Result<Self> {
+        let [key, schedule, group] = ["key", "schedule", "group"].map(|option| address.take(option));
+        let cacert = address.take_file("cacert")?;
+        address.finish("key, schedule, group, cacert")?;
+        require!(
+            address.path.bytes().skip(1).all(|byte| byte.is_ascii_digit()),
+            "the URL's path is the number of the database; give the stream or set as ?key=KEY"
+        );
+        let (key, schedule, group) = match format {
+            Format::Hermes => {
+                require!(group.is_none(), "Hermes has no consumer groups; remove the option group");
+                // It has one schedule, whose messages all get the default priority.
+                let is_main = matches!(role, Role::Destination | Role::Source { is_prioritised: false, .. });
+                (key.unwrap_or("hermes".into()), schedule.or(is_main.then(|| "hermes_schedule".into())), None)
+            }
+            _ => {
+                let key = key.unwrap_or("messages".into());
+                (key.clone(), schedule.or(Some(format!("{key}__queue"))), group.or(Some("symfony".into())))
+            }
+        };
+        require!(!key.is_empty(), "the option key is empty; name the stream or set");
+        Ok(Self {
+            server: Arc::new(RedisServer::for_broker(&address.base(), cacert)?),
+            key,
+            schedule: schedule.filter(|schedule| !schedule.is_empty()),
+            group,
+            takes_all: role == Role::Import,
+        })
+    }
+
+    /// The schedule's members that are due by the server's clock. Until then they are as safe there,
+    /// and take no room in the backlog.
+    async fn due(&self, per_second: f64, skip: usize, most: usize) -> Result<Vec<Bytes>> {
+        let Some(schedule) = &self.schedule else { return Ok(Vec::new()) };
+        let until = match self.takes_all {
+            true => f64::MAX,
+            false => {
+                let (seconds, micros): (f64, f64) = self.server.query(&cmd("TIME")).await?;
+                (seconds + micros / 1e6) * per_second
+            }
+        };
+        let mut range = cmd("ZRANGEBYSCORE");
+        self.server.query(range.arg(schedule).arg("-inf").arg(until).arg("LIMIT").arg(skip).arg(most)).await
+    }
+
+    async fn remove(&self, command: &str, key: Option<&String>, members: Vec<Bytes>) -> Result<()> {
+        let Some(key) = key.filter(|_| !members.is_empty()) else { return Ok(()) };
+        let members: Vec<_> = members.iter().map(|member| &member[..]).collect();
+        self.server.query(cmd(command).arg(key).arg(members)).await
+    }
+
+    async fn has_schedule(&self) -> Result<bool> {
+        let Some(schedule) = &self.schedule else { return Ok(false) };
+        self.server.query(cmd("EXISTS").arg(schedule)).await
+    }
+
+    fn add(&self, parcel: &Parcel) -> Result<redis::Cmd, String> {
+        let (per_second, member) = match self.group {
+            None => (set::PER_SECOND, parcel.body.clone()),
+            Some(_) => (stream::PER_SECOND, stream::wrap(parcel)?),
+        };
+        let mut add = redis::Cmd::new();
+        match (parcel.due, &self.schedule, &self.group) {
+            (Some(due), Some(schedule), None) => {
+                add.arg("ZADD").arg(schedule).arg(due as f64 / 1e6 * per_second)
+            }
+            (Some(due), Some(schedule), Some(_)) => {
+                add.arg("ZADD").arg(schedule).arg((due as f64 / 1e6 * per_second).ceil() as i64)
+            }
+            (_, _, None) => add.arg("SADD").arg(&self.key),
+            (_, _, Some(_)) => add.arg("XADD").arg(&self.key).arg("*").arg(stream::FIELD),
+        }
+        .arg(&member[..]);
+        Ok(add)
+    }
+}
+
+#[async_trait]
+impl Broker for Redis {
+    fn place(&self) -> &str {
+        &self.key
+    }
+
+    fn schedules(&self) -> bool {
+        self.schedule.is_some()
+    }
+
+    fn check(&self, parcel: &Parcel) -> Result<(), String> {
+        self.add(parcel).map(drop)
+    }
+
+    async fn subscribe(&self) -> Result<Box<dyn Subscription>> {
+        let kind: String = self.server.query(cmd("TYPE").arg(&self.key)).await?;
+        if !["none", if self.group.is_some() { "stream" } else { "set" }].contains(&kind.as_str()) {
+            return Err(crate::Error::Broker(format!(
+                "the key {} is a {kind}; the format hermes reads a set, and the others a stream",
+                self.key
+            )));
+        }
+        Ok(match self.group.clone() {
+            None => Box::new(set::Scanning::new(self.clone())),
+            Some(group) => Box::new(stream::Streaming::start(self.clone(), group).await?),
+        })
+    }
+
+    async fn publish(&self, parcels: &[Parcel]) -> Result<Vec<Result<(), Refusal>>> {
+        // Connecting first keeps the commands in order.
+        self.server.query::<String>(cmd("TYPE").arg(&self.key)).await?;
+        let add = parcels.iter().map(|parcel| async move {
+            let add = self.add(parcel).map_err(Refusal::Never)?;
+            self.server.query(&add).await.map_err(|error| Refusal::Now(error.to_string()))
+        });
+        Ok(join_all(add).await)
+    }
+}

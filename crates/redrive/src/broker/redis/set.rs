@@ -1,0 +1,60 @@
+//! Hermes's layout: a set of messages, and a schedule scored in seconds.
+//!
+//! Nothing is popped. Workers that read the same member store it once, by its id.
+
+use std::collections::BTreeSet;
+use std::mem::take;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use redis::cmd;
+use tokio::time::sleep;
+
+use super::{POLL, Redis};
+use crate::Result;
+use crate::broker::driver::Subscription;
+use crate::broker::parcel::{Parcel, digest};
+
+pub(super) const PER_SECOND: f64 = 1.0;
+
+pub(super) struct Scanning {
+    redis: Redis,
+    /// What has been returned from the set, and from the schedule.
+    members: BTreeSet<Bytes>,
+    scheduled: Vec<Bytes>,
+}
+
+impl Scanning {
+    pub(super) fn new(redis: Redis) -> Self {
+        Self { redis, members: BTreeSet::new(), scheduled: Vec::new() }
+    }
+}
+
+#[async_trait]
+impl Subscription for Scanning {
+    async fn read(&mut self, most: usize, wait: Duration) -> Result<Vec<Parcel>> {
+        let due = self.redis.due(PER_SECOND, self.scheduled.len(), most).await?;
+        let mut members: Vec<Bytes> =
+            self.redis.server.query(cmd("SRANDMEMBER").arg(&self.redis.key).arg(most - due.len())).await?;
+        members.retain(|member| self.members.insert(member.clone()));
+        self.scheduled.extend(due.iter().cloned());
+        if due.is_empty() && members.is_empty() {
+            sleep(wait.min(POLL)).await;
+        }
+        // One that cannot be read has no other id.
+        let parcel = |body: Bytes| Parcel { id: Some(digest([&body[..]])), body, ..Parcel::default() };
+        Ok(due.into_iter().chain(members).map(parcel).collect())
+    }
+
+    async fn acknowledge(&mut self) -> Result<()> {
+        let redis = &self.redis;
+        redis.remove("SREM", Some(&redis.key), take(&mut self.members).into_iter().collect()).await?;
+        redis.remove("ZREM", redis.schedule.as_ref(), take(&mut self.scheduled)).await
+    }
+
+    async fn is_empty(&mut self) -> Result<bool> {
+        Ok(!self.redis.has_schedule().await?
+            && !self.redis.server.query::<bool>(cmd("EXISTS").arg(&self.redis.key)).await?)
+    }
+}

@@ -1,0 +1,173 @@
+//! Messenger's layout: a stream whose entries wrap a body and headers in JSON, and a schedule scored in
+//! milliseconds.
+//!
+//! All workers read as one consumer, so each can take up what a killed one left. An entry that two read
+//! is stored once, by its id.
+
+use std::collections::{BTreeMap, HashMap};
+use std::mem::take;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use redis::cmd;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use super::{POLL, Redis};
+use crate::Result;
+use crate::broker::driver::Subscription;
+use crate::broker::notes;
+use crate::broker::parcel::{Parcel, digest};
+
+pub(super) const PER_SECOND: f64 = 1000.0;
+pub(super) const FIELD: &str = "message";
+const CONSUMER: &str = "redrive";
+
+/// How often it looks for entries that were read and never acknowledged.
+const SWEEP: Duration = Duration::from_secs(5);
+/// Messenger's own `redeliver_timeout`, in milliseconds: until then one of its workers may be on the entry.
+const ABANDONED_AFTER: u64 = 3_600_000;
+
+/// An entry's id, and its fields unless it has been deleted.
+type Entry = (String, Option<Vec<Bytes>>);
+
+pub(super) fn wrap(parcel: &Parcel) -> Result<Bytes, String> {
+    if parcel.exact.entry {
+        return Ok(parcel.body.clone());
+    }
+    let body = str::from_utf8(&parcel.body)
+        .map_err(|_| "a stream's entry is JSON, which holds only UTF-8; encode the payload")?;
+    let mut entry = json!({ "body": body, "headers": parcel.all_headers().collect::<BTreeMap<_, _>>() });
+    if parcel.due.is_some() {
+        entry["uniqid"] = parcel.note(notes::ID).into();
+    }
+    Ok(entry.to_string().into())
+}
+
+fn unwrap(id: String, entry: Bytes) -> Parcel {
+    #[derive(Deserialize)]
+    struct Wrapper {
+        body: String,
+        /// PHP writes none as an empty list.
+        #[serde(default)]
+        headers: Value,
+    }
+    // By default phpredis serializes the JSON once more, as s:LENGTH:"...";
+    let serialized = entry.strip_prefix(b"s:").and_then(|rest| rest.strip_suffix(b"\";"));
+    let json = serialized.and_then(|rest| rest.splitn(2, |byte| *byte == b'"').nth(1)).unwrap_or(&entry);
+    let mut parcel = Parcel { id: Some(id), ..Parcel::default() };
+    match serde_json::from_slice(json) {
+        Ok(Wrapper { body, headers }) => {
+            let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
+            parcel.headers = headers
+                .as_object()
+                .into_iter()
+                .flatten()
+                .map(|(name, value)| (name.clone(), text(value)))
+                .collect();
+            parcel.body = body.into();
+        }
+        Err(_) => {
+            (parcel.body, parcel.exact.entry) = (entry, true);
+            parcel.flaw = Some(r#"the entry is not {"body","headers"} in a field named message"#);
+        }
+    }
+    parcel
+}
+
+pub(super) struct Streaming {
+    redis: Redis,
+    group: String,
+    /// What has been returned from the stream, and from the schedule.
+    ids: Vec<String>,
+    scheduled: Vec<Bytes>,
+    /// When a sweep last found nothing.
+    swept: Option<Instant>,
+}
+
+impl Streaming {
+    pub(super) async fn start(redis: Redis, group: String) -> Result<Self> {
+        let mut create = cmd("XGROUP");
+        match redis
+            .server
+            .query::<()>(create.arg("CREATE").arg(&redis.key).arg(&group).arg(0).arg("MKSTREAM"))
+            .await
+        {
+            Err(error) if !error.to_string().contains("BUSYGROUP") => Err(error),
+            _ => Ok(Self { redis, group, ids: Vec::new(), scheduled: Vec::new(), swept: None }),
+        }
+    }
+
+    /// New entries from `>`, or from an id on those that are not acknowledged.
+    async fn entries(&self, from: &str, most: usize) -> Result<Vec<Entry>> {
+        let mut read = cmd("XREADGROUP");
+        read.arg("GROUP").arg(&self.group).arg(CONSUMER).arg("COUNT").arg(most);
+        let streams: Option<Vec<redis::Value>> =
+            self.redis.server.query(read.arg("STREAMS").arg(&self.redis.key).arg(from)).await?;
+        let entries = streams
+            .into_iter()
+            .flatten()
+            .filter_map(|stream| stream.into_sequence().ok()?.pop()?.into_sequence().ok());
+        let entries = entries.flatten().map(redis::from_redis_value).collect::<Result<_, _>>();
+        entries.map_err(|_| crate::Error::Broker("the server's reply is not a stream's".into()))
+    }
+
+    async fn sweep(&mut self, most: usize) -> Result<Vec<Entry>> {
+        let mut claim = cmd("XAUTOCLAIM");
+        claim.arg(&self.redis.key).arg(&self.group).arg(CONSUMER).arg(ABANDONED_AFTER).arg(0).arg("JUSTID");
+        self.redis.server.query::<()>(&claim).await?;
+        let entries = self.entries(self.ids.last().map_or("0", String::as_str), most).await?;
+        if entries.is_empty() {
+            self.swept = Some(Instant::now());
+        }
+        Ok(entries)
+    }
+}
+
+#[async_trait]
+impl Subscription for Streaming {
+    async fn read(&mut self, most: usize, wait: Duration) -> Result<Vec<Parcel>> {
+        let due = self.redis.due(PER_SECOND, self.scheduled.len(), most.div_ceil(2)).await?;
+        let (most, mut entries) = (most - due.len(), Vec::new());
+        if most > 0 && self.swept.is_none_or(|at| at.elapsed() > SWEEP && self.ids.is_empty()) {
+            entries = self.sweep(most).await?;
+        }
+        if most > 0 && entries.is_empty() {
+            entries = self.entries(">", most).await?;
+        }
+        self.scheduled.extend(due.iter().cloned());
+        self.ids.extend(entries.iter().map(|(id, _)| id.clone()));
+
+        let streamed = entries.into_iter().filter_map(|(id, fields)| match &fields?[..] {
+            [name, entry] if name == FIELD => Some(unwrap(id, entry.clone())),
+            others => Some(unwrap(id, others.join(&b'\n').into())),
+        });
+        let parcels: Vec<_> =
+            due.into_iter().map(|entry| unwrap(digest([&entry[..]]), entry)).chain(streamed).collect();
+        if parcels.is_empty() && self.ids.is_empty() {
+            sleep(wait.min(POLL)).await;
+        }
+        Ok(parcels)
+    }
+
+    async fn acknowledge(&mut self) -> Result<()> {
+        let (redis, ids) = (&self.redis, take(&mut self.ids));
+        if !ids.is_empty() {
+            let groups: Vec<HashMap<String, redis::Value>> =
+                redis.server.query(cmd("XINFO").arg("GROUPS").arg(&redis.key)).await?;
+            // Another group may not have read them.
+            if groups.len() == 1 {
+                redis.server.query::<()>(cmd("XDEL").arg(&redis.key).arg(&ids)).await?;
+            }
+            redis.server.query::<()>(cmd("XACK").arg(&redis.key).arg(&self.group).arg(&ids)).await?;
+        }
+        redis.remove("ZREM", redis.schedule.as_ref(), take(&mut self.scheduled)).await
+    }
+
+    async fn is_empty(&mut self) -> Result<bool> {
+        self.swept = None;
+        Ok(!self.redis.has_schedule().await? && self.entries("0", 1).await?.is_empty())
+    }
+}

@@ -1,0 +1,135 @@
+//! Amazon SQS: standard and FIFO queues.
+
+mod attributes;
+mod receive;
+mod send;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use aws_config::retry::RetryConfig;
+use aws_config::timeout::TimeoutConfig;
+use aws_config::{BehaviorVersion, Region};
+use aws_sdk_sqs::Client;
+use aws_sdk_sqs::error::{ProvideErrorMetadata, SdkError};
+use tokio::sync::OnceCell;
+
+use super::Format;
+use super::address::Address;
+use super::driver::{Broker, CONFIRM_TIMEOUT, Refusal, Subscription};
+use super::parcel::Parcel;
+use crate::Failure;
+use crate::error::{Error, Result, require};
+use crate::text::clean_error;
+
+/// Entries in one request.
+const BATCH: usize = 10;
+/// Requests at once.
+const WIDTH: usize = 32;
+
+pub(super) struct Sqs {
+    name: String,
+    endpoint: Option<String>,
+    region: Option<String>,
+    account: Option<String>,
+    /// Seconds for which what a killed worker had read stays hidden.
+    visibility: u16,
+    format: Format,
+    queue: OnceCell<Queue>,
+}
+
+#[derive(Clone)]
+struct Queue {
+    client: Client,
+    url: String,
+    is_fifo: bool,
+}
+
+fn explain<E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static>(error: SdkError<E>) -> Error {
+    Error::Broker(match (error.code(), error.message()) {
+        (Some(code), message) => clean_error(&format!("{code}: {}", message.unwrap_or_default())),
+        _ => format!(
+            "{}; check the AWS credentials, and the URL's region and endpoint",
+            clean_error(Failure::from(error).text())
+        ),
+    })
+}
+
+impl Sqs {
+    pub(super) fn new(mut address: Address, format: Format) -> Result<Self> {
+        let name = address.hosts.clone();
+        let stem = name.strip_suffix(".fifo").unwrap_or(&name);
+        require!(
+            (1..=80).contains(&stem.len())
+                && stem.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
+                && address.path.len() <= 1
+                && address.login().is_none(),
+            "write the URL as sqs://QUEUE, with the queue's name alone; credentials come from the environment, as for any AWS tool"
+        );
+        let [endpoint, region, account] =
+            ["endpoint", "region", "account"].map(|option| address.take(option));
+        let visibility = address.take_number("visibility")?.unwrap_or(30);
+        require!((4..=43_200).contains(&visibility), "the option visibility must be from 4 to 43200 seconds");
+        address.finish("endpoint, region, account, visibility")?;
+        Ok(Self { name, endpoint, region, account, visibility, format, queue: OnceCell::new() })
+    }
+
+    fn is_fifo(&self) -> bool {
+        self.name.ends_with(".fifo")
+    }
+
+    async fn connect(&self) -> Result<Queue> {
+        let timeouts = TimeoutConfig::builder()
+            .connect_timeout(Duration::from_secs(5))
+            .operation_attempt_timeout(CONFIRM_TIMEOUT)
+            .build();
+        let mut loader = aws_config::defaults(BehaviorVersion::latest())
+            .timeout_config(timeouts)
+            .retry_config(RetryConfig::standard().with_initial_backoff(Duration::from_millis(100)));
+        if let Some(region) = &self.region {
+            loader = loader.region(Region::new(region.clone()));
+        }
+        if let Some(endpoint) = &self.endpoint {
+            loader = loader.endpoint_url(endpoint);
+        }
+        let config = loader.load().await;
+        if config.region().is_none() {
+            return Err(Error::Broker(
+                "there is no region; set AWS_REGION, or add ?region=REGION to the URL".into(),
+            ));
+        }
+        let client = Client::new(&config);
+        let request = client.get_queue_url().queue_name(&self.name);
+        let found =
+            request.set_queue_owner_aws_account_id(self.account.clone()).send().await.map_err(explain)?;
+        Ok(Queue { client, url: found.queue_url.unwrap_or_default(), is_fifo: self.is_fifo() })
+    }
+
+    async fn queue(&self) -> Result<&Queue> {
+        self.queue.get_or_try_init(|| self.connect()).await
+    }
+}
+
+#[async_trait]
+impl Broker for Sqs {
+    fn place(&self) -> &str {
+        &self.name
+    }
+
+    fn keeps_order(&self) -> bool {
+        // A standard queue has no order to keep.
+        true
+    }
+
+    fn check(&self, parcel: &Parcel) -> Result<(), String> {
+        send::entry(self, parcel).map(drop)
+    }
+
+    async fn subscribe(&self) -> Result<Box<dyn Subscription>> {
+        Ok(Box::new(receive::Receiving::new(self.queue().await?.clone(), self)))
+    }
+
+    async fn publish(&self, parcels: &[Parcel]) -> Result<Vec<Result<(), Refusal>>> {
+        Ok(send::publish(self, self.queue().await?, parcels).await)
+    }
+}

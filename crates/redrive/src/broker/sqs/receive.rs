@@ -1,0 +1,139 @@
+//! Reading an SQS queue.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use aws_sdk_sqs::types::{
+    ChangeMessageVisibilityBatchRequestEntry, DeleteMessageBatchRequestEntry, Message,
+    MessageSystemAttributeName as System, QueueAttributeName,
+};
+use futures_util::future::join_all;
+use tokio::time::{Instant, sleep};
+
+use super::{BATCH, Queue, Sqs, WIDTH, attributes, explain};
+use crate::broker::driver::Subscription;
+use crate::broker::parcel::Parcel;
+use crate::broker::{Format, notes};
+use crate::{Error, Result};
+
+pub(super) struct Receiving {
+    queue: Queue,
+    format: Format,
+    visibility: u16,
+    /// How many requests the next read makes. It grows while they bring messages.
+    width: usize,
+    receipts: Vec<String>,
+    /// When the oldest of them was last hidden.
+    hidden: Instant,
+}
+
+impl Receiving {
+    pub(super) fn new(queue: Queue, sqs: &Sqs) -> Self {
+        Self {
+            queue,
+            format: sqs.format,
+            visibility: sqs.visibility,
+            width: 1,
+            receipts: Vec::new(),
+            hidden: Instant::now(),
+        }
+    }
+
+    async fn receive(&self, count: usize, wait: u64) -> Result<Vec<Message>> {
+        let request = (self.queue.client.receive_message().queue_url(&self.queue.url))
+            .max_number_of_messages(count as i32)
+            .wait_time_seconds(wait as i32)
+            .visibility_timeout(self.visibility.into())
+            .message_attribute_names("All")
+            .message_system_attribute_names(System::All);
+        Ok(request.send().await.map_err(explain)?.messages.unwrap_or_default())
+    }
+
+    fn parcel(&mut self, message: Message) -> Parcel {
+        let mut system = message.attributes.unwrap_or_default();
+        let sent_at = system.get(&System::SentTimestamp).and_then(|millis| millis.parse::<i64>().ok());
+        let mut parcel = Parcel {
+            body: message.body.unwrap_or_default().into(),
+            id: message.message_id,
+            sent_at: sent_at.map(|millis| millis.saturating_mul(1000)),
+            ..Parcel::default()
+        };
+        attributes::read(message.message_attributes.unwrap_or_default(), self.format, &mut parcel);
+        // On a standard queue a group is a tenant, and asks for no order. A message with no order key is sent as a group of its own.
+        let is_order = |group: &String| self.queue.is_fifo && parcel.headers.get(notes::ID) != Some(group);
+        parcel.group = system.remove(&System::MessageGroupId).filter(is_order).map(Into::into);
+        self.receipts.extend(message.receipt_handle);
+        parcel
+    }
+}
+
+#[async_trait]
+impl Subscription for Receiving {
+    async fn read(&mut self, most: usize, wait: Duration) -> Result<Vec<Parcel>> {
+        // A FIFO queue gives none of a group's messages while others of it are out, so requests cannot cross.
+        let counts = (0..most).step_by(BATCH).take(self.width).map(|first| BATCH.min(most - first));
+        let seconds = if self.width == 1 { wait.as_secs() } else { 0 };
+        let (began, mut messages, mut error) = (Instant::now(), Vec::new(), None);
+        for reply in join_all(counts.map(|count| self.receive(count, seconds))).await {
+            match reply {
+                Ok(received) => messages.extend(received),
+                Err(failed) => error = Some(failed),
+            }
+        }
+        if messages.is_empty() && self.width == 1 {
+            error.take().map_or(Ok(()), Err)?;
+            // Each request is paid for.
+            sleep(wait.min(Duration::from_secs(1)).saturating_sub(began.elapsed())).await;
+        }
+        self.width = (2 * messages.len() / BATCH).clamp(1, WIDTH);
+        if self.receipts.is_empty() {
+            self.hidden = Instant::now();
+        }
+        Ok(messages.into_iter().map(|message| self.parcel(message)).collect())
+    }
+
+    async fn acknowledge(&mut self) -> Result<()> {
+        let (receipts, queue) = (std::mem::take(&mut self.receipts), &self.queue);
+        let delete = receipts.chunks(BATCH).map(|receipts| async move {
+            let entries = receipts.iter().enumerate().flat_map(|(at, receipt)| {
+                DeleteMessageBatchRequestEntry::builder().id(at.to_string()).receipt_handle(receipt).build()
+            });
+            let request = queue.client.delete_message_batch().queue_url(&queue.url);
+            let reply = request.set_entries(Some(entries.collect())).send().await.map_err(explain)?;
+            // It comes again, and is then known by its id.
+            reply.failed.first().map_or(Ok(()), |failed| {
+                Err(Error::Broker(format!("a message that is stored was not deleted: {}", failed.code)))
+            })
+        });
+        join_all(delete).await.into_iter().collect()
+    }
+
+    /// Each further delivery would count towards the queue's own redrive policy.
+    async fn hold(&mut self) {
+        if self.hidden.elapsed() < Duration::from_secs(self.visibility.into()) / 3 {
+            return;
+        }
+        let hide = self.receipts.chunks(BATCH).map(|receipts| {
+            let entries = receipts.iter().enumerate().flat_map(|(at, receipt)| {
+                let entry = ChangeMessageVisibilityBatchRequestEntry::builder().id(at.to_string());
+                entry.receipt_handle(receipt).visibility_timeout(self.visibility.into()).build()
+            });
+            let request = self.queue.client.change_message_visibility_batch().queue_url(&self.queue.url);
+            request.set_entries(Some(entries.collect())).send()
+        });
+        if join_all(hide).await.iter().all(Result::is_ok) {
+            self.hidden = Instant::now();
+        }
+    }
+
+    async fn is_empty(&mut self) -> Result<bool> {
+        let counts = vec![
+            QueueAttributeName::ApproximateNumberOfMessages,
+            QueueAttributeName::ApproximateNumberOfMessagesNotVisible,
+            QueueAttributeName::ApproximateNumberOfMessagesDelayed,
+        ];
+        let request = self.queue.client.get_queue_attributes().queue_url(&self.queue.url);
+        let reply = request.set_attribute_names(Some(counts)).send().await.map_err(explain)?;
+        Ok(reply.attributes.iter().flatten().all(|(_, count)| count == "0"))
+    }
+}

@@ -1,0 +1,118 @@
+//! Publishing to SQS. Emulators accept more than it does, so its limits are checked here.
+
+use std::collections::HashSet;
+
+use aws_sdk_sqs::error::ProvideErrorMetadata;
+use aws_sdk_sqs::types::SendMessageBatchRequestEntry as Entry;
+use futures_util::{StreamExt, stream};
+
+use super::{BATCH, Queue, Sqs, WIDTH, attributes, explain};
+use crate::broker::driver::Refusal;
+use crate::broker::notes;
+use crate::broker::parcel::{Parcel, digest};
+
+/// Of a message, and of a whole request.
+const MOST_BYTES: usize = 1 << 20;
+
+/// Its id is not yet set. Returns its size too.
+pub(super) fn entry(sqs: &Sqs, parcel: &Parcel) -> Result<(Entry, usize), String> {
+    let body = str::from_utf8(&parcel.body).ok().filter(|body| body.chars().all(attributes::is_allowed));
+    let body = body.ok_or("SQS takes only UTF-8 text, with no control characters; encode the payload")?;
+    if body.is_empty() {
+        return Err("SQS takes no empty message".into());
+    }
+    let attributes = attributes::write(parcel, sqs.format, MOST_BYTES.saturating_sub(body.len()))?;
+    let size =
+        body.len() + attributes.iter().map(|(name, value)| attributes::size(name, value)).sum::<usize>();
+    if size > MOST_BYTES {
+        return Err(format!("it is {size} bytes with its headers, and SQS takes 1 MiB"));
+    }
+    let mut entry = Entry::builder().id("").message_body(body).set_message_attributes(Some(attributes));
+    if sqs.is_fifo() {
+        let [id, replays] =
+            [notes::ID, notes::REPLAYS].map(|name| parcel.note(name).unwrap_or_default().as_bytes());
+        let group = parcel.group.as_deref().unwrap_or(id);
+        let is_valid = (1..=128).contains(&group.len()) && group.iter().all(u8::is_ascii_graphic);
+        entry = entry
+            .message_group_id(if is_valid { String::from_utf8_lossy(group).into() } else { digest([group]) })
+            // A repeat is dropped without a word, so a replay must not look like one.
+            .message_deduplication_id(digest([id, replays, &parcel.body]));
+    }
+    Ok((entry.build().map_err(|error| error.to_string())?, size))
+}
+
+pub(super) async fn publish(sqs: &Sqs, queue: &Queue, parcels: &[Parcel]) -> Vec<Result<(), Refusal>> {
+    let mut results =
+        vec![Err(Refusal::Now("an earlier message of its group was not published".into())); parcels.len()];
+    let mut left = Vec::new();
+    for (at, parcel) in parcels.iter().enumerate() {
+        match entry(sqs, parcel) {
+            Ok((entry, size)) => left.push((at, entry, size)),
+            Err(why) => results[at] = Err(Refusal::Never(why)),
+        }
+    }
+    // Entries of one request fail one by one, so a group's next waits until its last is confirmed.
+    while !left.is_empty() {
+        let mut groups = HashSet::new();
+        let is_first = |(_, entry, _): &mut (_, Entry, _)| {
+            entry.message_group_id.clone().is_none_or(|group| groups.insert(group))
+        };
+        let mut requests: Vec<(Vec<_>, usize)> = Vec::new();
+        for (at, mut entry, size) in left.extract_if(.., is_first) {
+            entry.id = at.to_string();
+            match requests
+                .last_mut()
+                .filter(|(entries, bytes)| entries.len() < BATCH && bytes + size <= MOST_BYTES)
+            {
+                Some((entries, bytes)) => (_, *bytes) = (entries.push((at, entry)), *bytes + size),
+                None => requests.push((vec![(at, entry)], size)),
+            }
+        }
+        let requests: Vec<_> = requests.into_iter().map(|(entries, _)| request(queue, entries)).collect();
+        let answers: Vec<_> = stream::iter(requests).buffer_unordered(WIDTH).collect().await;
+        for (at, group, result) in answers.into_iter().flatten() {
+            if matches!(result, Err(Refusal::Now(_))) {
+                left.retain(|(_, entry, _)| entry.message_group_id != group);
+            }
+            results[at] = result;
+        }
+    }
+    results
+}
+
+fn refusal(code: &str, why: String) -> Refusal {
+    // The second is also the answer to a message over the queue's own limit.
+    match ["InvalidMessageContents", "InvalidParameterValue", "BatchRequestTooLong"]
+        .iter()
+        .any(|never| code.contains(never))
+    {
+        true => Refusal::Never(why),
+        false => Refusal::Now(why),
+    }
+}
+
+/// Returns the position, the group and the result of each.
+async fn request(
+    queue: &Queue,
+    entries: Vec<(usize, Entry)>,
+) -> Vec<(usize, Option<String>, Result<(), Refusal>)> {
+    let labels: Vec<_> = entries.iter().map(|(at, entry)| (*at, entry.message_group_id.clone())).collect();
+    let entries = entries.into_iter().map(|(_, entry)| entry).collect();
+    let reply =
+        queue.client.send_message_batch().queue_url(&queue.url).set_entries(Some(entries)).send().await;
+    let reply = reply.map_err(|error| {
+        refusal(&error.code().map(String::from).unwrap_or_default(), explain(error).to_string())
+    });
+    let result = |id: String| {
+        let reply = reply.as_ref().map_err(Clone::clone)?;
+        match reply.failed.iter().find(|failed| failed.id == id) {
+            Some(failed) => Err(refusal(
+                &failed.code,
+                format!("{}: {}", failed.code, failed.message().unwrap_or_default()),
+            )),
+            None if reply.successful.iter().any(|sent| sent.id == id) => Ok(()),
+            None => Err(Refusal::Now("the reply did not mention it".into())),
+        }
+    };
+    labels.into_iter().map(|(at, group)| (at, group, result(at.to_string()))).collect()
+}

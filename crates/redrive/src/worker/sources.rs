@@ -1,0 +1,84 @@
+//! A worker's sources: checking them against each other, and running them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::time::sleep;
+
+use super::Worker;
+use super::engine::Engine;
+use crate::broker::{Intake, Purpose};
+use crate::error::{Error, Result, require};
+use crate::stats::ServedSource;
+
+/// How long a source has, at shutdown, to store and acknowledge what it has read.
+const LAST_BATCH: Duration = Duration::from_secs(4);
+
+#[derive(Clone)]
+pub(super) struct Sources(Vec<Arc<Intake>>);
+
+impl Sources {
+    pub(super) fn new(worker: &Worker) -> Result<Self> {
+        let purpose = if worker.settings.until_empty { Purpose::Drain } else { Purpose::Serve };
+        let intake = |source| Intake::new(source, &worker.shared.client.store, purpose).map(Arc::new);
+        let sources = Self(worker.sources.iter().map(intake).collect::<Result<_>>()?);
+        let own = sources.describe();
+        for (at, source) in own.iter().enumerate() {
+            require!(
+                own[..at].iter().all(|other| other.name != source.name),
+                "two sources are named {:?}; give each its own name",
+                source.name
+            );
+        }
+        sources.check_groups(&own).map(|()| sources)
+    }
+
+    pub(super) fn describe(&self) -> Vec<ServedSource> {
+        self.0.iter().map(|intake| intake.describe()).collect()
+    }
+
+    fn check_groups(&self, others: &[ServedSource]) -> Result<()> {
+        for own in self.describe() {
+            let is_rival = |other: &&ServedSource| {
+                (&other.broker, &other.from, &other.queue) == (&own.broker, &own.from, &own.queue)
+                    && other.group != own.group
+            };
+            if let Some(rival) = others.iter().find(is_rival) {
+                let [first, second] = [rival, &own].map(|source| source.group.as_deref().unwrap_or_default());
+                return Err(Error::Invalid(format!(
+                    "the groups {first} and {second} of the topic {} both feed the queue {}, where one's messages would count as duplicates of the other's; give each its own queue",
+                    own.from, own.queue
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn check_against_live_workers(&self, engine: &Engine) -> Result<()> {
+        if self.describe().iter().all(|source| source.group.is_none()) {
+            return Ok(());
+        }
+        let workers = engine.shared.client.live_workers().await?.into_iter();
+        self.check_groups(&workers.flat_map(|(_, worker)| worker.sources).collect::<Vec<_>>())
+    }
+
+    pub(super) fn are_drained(&self) -> bool {
+        self.0.iter().all(|intake| intake.is_drained())
+    }
+
+    /// Runs until the worker stops. What is cut off then is still the broker's.
+    pub(super) async fn serve(&self, engine: &Arc<Engine>) {
+        let serve = self.0.iter().map(|intake| async move {
+            let (intake, stop, lease) = (intake.clone(), engine.stopping.clone(), engine.settings.lease);
+            let task = tokio::spawn(async move {
+                let late = async { (stop.cancelled().await, sleep(LAST_BATCH).await) };
+                tokio::select! { () = intake.serve(stop.clone(), lease) => {}, _ = late => {} }
+            });
+            if let Err(error) = task.await {
+                engine.fail(Error::Worker(format!("a source broke down: {error}")));
+            }
+        });
+        join_all(serve).await;
+    }
+}
