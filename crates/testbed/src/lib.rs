@@ -1,7 +1,8 @@
-//! Private stores for Redrive's own tests, and the macro that runs a test on each kind.
+//! Private stores and brokers for Redrive's own tests, and the macro that runs a test on each kind.
 //!
 //! Each store has servers of its own on loopback, so a test may kill and restart them.
 
+mod brokers;
 mod proxy;
 mod server;
 mod services;
@@ -11,6 +12,7 @@ use std::sync::Mutex;
 
 use tempfile::TempDir;
 
+pub use self::brokers::{Rabbit, SqsEmulator};
 pub use self::proxy::Proxy;
 use self::server::Server;
 

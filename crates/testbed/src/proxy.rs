@@ -2,32 +2,31 @@
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex};
 
-use crate::TestStore;
-
-/// Stands in front of a store's server.
+/// Stands in front of a server.
 pub struct Proxy {
-    url: String,
+    ports: (u16, u16),
     /// Connections made in an earlier era carry nothing.
     era: Arc<AtomicU32>,
+    clients: Arc<Mutex<Vec<TcpStream>>>,
 }
 
 impl Proxy {
-    /// Starts it. It runs until the process ends.
-    pub fn new(store: &TestStore) -> Self {
-        let (listener, port, era) =
-            (TcpListener::bind("127.0.0.1:0").unwrap(), store.port(), Arc::<AtomicU32>::default());
+    /// Starts it, for the server on this port. It runs until the process ends.
+    pub fn new(port: u16) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let proxy = Self {
-            url: store
-                .url()
-                .replace(&format!(":{port}"), &format!(":{}", listener.local_addr().unwrap().port())),
-            era: era.clone(),
+            ports: (port, listener.local_addr().unwrap().port()),
+            era: Arc::default(),
+            clients: Arc::default(),
         };
+        let (era, clients) = (proxy.era.clone(), proxy.clients.clone());
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
                 let Ok(server) = TcpStream::connect(("127.0.0.1", port)) else { continue };
+                clients.lock().unwrap().push(client.try_clone().unwrap());
                 for (from, to) in
                     [(client.try_clone().unwrap(), server.try_clone().unwrap()), (server, client)]
                 {
@@ -39,9 +38,14 @@ impl Proxy {
         proxy
     }
 
-    /// The store's URL by way of the proxy.
-    pub fn url(&self) -> &str {
-        &self.url
+    /// A URL of the server, by way of the proxy.
+    pub fn url(&self, url: &str) -> String {
+        url.replace(&format!(":{}", self.ports.0), &format!(":{}", self.ports.1))
+    }
+
+    /// Closes the connections that are open.
+    pub fn cut(&self) {
+        self.clients.lock().unwrap().drain(..).for_each(|client| _ = client.shutdown(Shutdown::Both));
     }
 
     /// From now on, what is sent on the connections that are open goes nowhere.

@@ -41,6 +41,16 @@ impl Server {
         server
     }
 
+    /// Runs it as the caller, with this environment. What is installed in the checkout may be closed to others.
+    pub(crate) fn with_env(mut self, env: &[(&str, String)]) -> Self {
+        self.command = Command::new(self.command.get_program());
+        self.command
+            .current_dir(self.folder.path())
+            .env("HOME", self.folder.path())
+            .envs(env.iter().cloned());
+        self
+    }
+
     /// A command that runs in the server's folder, as its user.
     pub(crate) fn command(&self, program: &Path) -> Command {
         let mut command = Command::new(program);
@@ -110,7 +120,7 @@ pub(crate) fn until(mut condition: impl FnMut() -> bool) {
 
 /// A port that stays free while its server is down: it is below those that the system gives out, and
 /// other tests respect its lock file. So is the port 10,000 above, which a cluster's node also takes.
-fn reserve_port() -> (u16, File) {
+pub(crate) fn reserve_port() -> (u16, File) {
     let reserve = |port: u16| {
         let lock =
             File::create(std::env::temp_dir().join(format!("redrive-port-{}-{port}", geteuid().as_raw())))

@@ -6,7 +6,7 @@ use crate::server::{Server, find, run, until};
 use crate::{PASSWORD, TestStore};
 
 /// Makes a certificate for 127.0.0.1 in the server's folder, and returns the path of its authority's.
-fn certify(server: &Server) -> String {
+pub(crate) fn certify(server: &Server) -> String {
     let make = |name: &str, more: &str| {
         let args = format!(
             "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN={name} -keyout {name}.key -out {name}.crt {more}"

@@ -1,5 +1,7 @@
 //! The real binary, on every store.
 
+#[cfg(all(feature = "amqp", feature = "kafka", feature = "postgres", feature = "redis", feature = "sqs"))]
+mod brokers;
 mod config;
 mod crashes;
 mod dead;

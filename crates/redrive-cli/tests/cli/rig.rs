@@ -22,6 +22,14 @@ pub(crate) fn pipe_script(body: &str) -> String {
     )
 }
 
+/// Dummy credentials, unless the tests are to run against SQS itself.
+pub(crate) fn aws_env() -> Vec<(&'static str, &'static str)> {
+    match std::env::var_os("REDRIVE_TEST_SQS") {
+        Some(_) => Vec::new(),
+        None => redrive_testbed::SqsEmulator::ENV.into(),
+    }
+}
+
 pub(crate) struct Output {
     pub(crate) code: Option<i32>,
     pub(crate) stdout: String,
@@ -95,7 +103,7 @@ impl Rig for TestStore {
     fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_redrive"));
         command.args(shlex::split(line).unwrap()).current_dir(self.folder()).stdin(Stdio::null());
-        command.env("REDRIVE_STORE", self.url()).env("NO_PROXY", "127.0.0.1");
+        command.env("REDRIVE_STORE", self.url()).env("NO_PROXY", "127.0.0.1").envs(aws_env());
         command
     }
 

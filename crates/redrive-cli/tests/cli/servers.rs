@@ -104,9 +104,9 @@ fn a_full_redis_refuses_sends_and_still_drains() {
 }
 
 fn a_worker_resumes_after_restarts_and_silence(on: &TestStore) {
-    let proxy = Proxy::new(on);
+    let proxy = Proxy::new(on.port());
     on.ok("send job waiting --delay 2s");
-    let worker = on.start(&format!("work --store {} --exec 'echo ran $(cat)'", proxy.url()));
+    let worker = on.start(&format!("work --store {} --exec 'echo ran $(cat)'", proxy.url(on.url())));
     worker.wait_for("working", 1);
     (0..3).for_each(|_| drop(on.outage()));
     worker.wait_for("ran waiting", 1);

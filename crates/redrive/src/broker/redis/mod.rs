@@ -1,4 +1,4 @@
-//! Redis as a broker: Hermes's sets, or for any other format Messenger's stream.
+//! Redis as a broker: Hermes's sets, or with a group or any other format Messenger's stream.
 
 mod set;
 mod stream;
@@ -43,8 +43,7 @@ impl Redis {
             "the URL's path is the number of the database; give the stream or set as ?key=KEY"
         );
         let (key, schedule, group) = match format {
-            Format::Hermes => {
-                require!(group.is_none(), "Hermes has no consumer groups; remove the option group");
+            Format::Hermes if group.is_none() => {
                 // It has one schedule, whose messages all get the default priority.
                 let is_main = matches!(role, Role::Destination | Role::Source { is_prioritised: false, .. });
                 (key.unwrap_or("hermes".into()), schedule.or(is_main.then(|| "hermes_schedule".into())), None)

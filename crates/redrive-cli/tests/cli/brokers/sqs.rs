@@ -1,0 +1,248 @@
+//! SQS: the emulator Moto, or the endpoint that `REDRIVE_TEST_SQS` names, with the environment's credentials.
+
+use std::collections::HashMap;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpListener;
+use std::sync::{Arc, mpsc};
+
+use aws_sdk_sqs::config::{BehaviorVersion, Credentials, Region};
+use aws_sdk_sqs::types::{
+    MessageAttributeValue, MessageSystemAttributeName, QueueAttributeName, SendMessageBatchRequestEntry,
+};
+use aws_sdk_sqs::{Client, Config};
+use redrive_testbed::{SqsEmulator, TestStore};
+
+use super::*;
+
+pub(super) struct Queue {
+    client: Client,
+    name: String,
+    url: String,
+    endpoint: String,
+    emulator: Option<Arc<SqsEmulator>>,
+}
+
+impl TestBroker {
+    pub(super) fn sqs() -> Self {
+        Self::new(Queue::new(""))
+    }
+
+    pub(super) fn fifo() -> Self {
+        Self::new(Queue::new(".fifo"))
+    }
+}
+
+impl Queue {
+    fn new(suffix: &str) -> Self {
+        let real = std::env::var("REDRIVE_TEST_SQS").ok();
+        let emulator = real.is_none().then(SqsEmulator::shared);
+        let endpoint =
+            real.unwrap_or_else(|| format!("http://127.0.0.1:{}", emulator.as_ref().unwrap().port()));
+        let env = |name: &str| {
+            aws_env()
+                .into_iter()
+                .find(|(known, _)| *known == name)
+                .map_or(std::env::var(name).ok(), |(_, value)| Some(value.into()))
+        };
+        let keys = Credentials::new(
+            env("AWS_ACCESS_KEY_ID").unwrap(),
+            env("AWS_SECRET_ACCESS_KEY").unwrap(),
+            env("AWS_SESSION_TOKEN"),
+            None,
+            "test",
+        );
+        let config = Config::builder().behavior_version(BehaviorVersion::latest()).credentials_provider(keys);
+        let client = Client::from_conf(
+            config.region(env("AWS_REGION").map(Region::new)).endpoint_url(&endpoint).build(),
+        );
+        let name = unique("q") + suffix;
+        let attributes =
+            (!suffix.is_empty()).then(|| HashMap::from([(QueueAttributeName::FifoQueue, "true".into())]));
+        let created =
+            block_on(client.create_queue().queue_name(&name).set_attributes(attributes).send()).unwrap();
+        Self { client, name, url: created.queue_url.unwrap(), endpoint, emulator }
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        let _ = block_on(self.client.delete_queue().queue_url(&self.url).send());
+    }
+}
+
+impl Peer for Queue {
+    fn url(&self) -> String {
+        format!("sqs://{}?endpoint={}&visibility=6", self.name, self.endpoint)
+    }
+
+    fn put(&self, wires: &[Wire]) {
+        let entry = |wire: &Wire| {
+            let attribute = |value| {
+                MessageAttributeValue::builder().data_type("String").string_value(value).build().unwrap()
+            };
+            let attributes =
+                wire.headers.iter().map(|(name, value)| (name.clone(), attribute(value))).collect();
+            (SendMessageBatchRequestEntry::builder().id(unique("e")).message_body(wire.text()))
+                .set_message_attributes(Some(attributes))
+                .set_message_group_id(
+                    self.has_groups().then(|| wire.group.clone().unwrap_or_else(|| unique("g"))),
+                )
+                .set_message_deduplication_id(self.has_groups().then(|| unique("d")))
+                .build()
+                .unwrap()
+        };
+        for wires in wires.chunks(10) {
+            let request = self
+                .client
+                .send_message_batch()
+                .queue_url(&self.url)
+                .set_entries(Some(wires.iter().map(entry).collect()));
+            assert!(block_on(request.send()).unwrap().failed.is_empty());
+        }
+    }
+
+    fn take(&self, count: usize) -> Vec<Wire> {
+        let mut wires = Vec::new();
+        until(|| {
+            let request = self.client.receive_message().queue_url(&self.url).max_number_of_messages(10);
+            let request = request
+                .message_attribute_names("All")
+                .message_system_attribute_names(MessageSystemAttributeName::All);
+            for message in block_on(request.send()).unwrap().messages.unwrap_or_default() {
+                block_on(
+                    self.client
+                        .delete_message()
+                        .queue_url(&self.url)
+                        .set_receipt_handle(message.receipt_handle)
+                        .send(),
+                )
+                .unwrap();
+                let headers = message.message_attributes.into_iter().flatten();
+                wires.push(Wire {
+                    headers: headers.map(|(name, value)| (name, value.string_value.unwrap())).collect(),
+                    group: message.attributes.unwrap().remove(&MessageSystemAttributeName::MessageGroupId),
+                    ..Wire::new(message.body.unwrap())
+                });
+            }
+            wires.len() >= count
+        });
+        wires
+    }
+
+    fn left(&self) -> usize {
+        let request =
+            self.client.get_queue_attributes().queue_url(&self.url).attribute_names(QueueAttributeName::All);
+        let counts = block_on(request.send()).unwrap().attributes.unwrap().into_iter();
+        counts
+            .filter(|(name, _)| name.as_str().starts_with("ApproximateNumber"))
+            .map(|(_, count)| count.parse::<usize>().unwrap())
+            .sum()
+    }
+
+    fn has_groups(&self) -> bool {
+        self.name.ends_with(".fifo")
+    }
+
+    fn takes_bytes(&self) -> bool {
+        false
+    }
+
+    fn many(&self) -> usize {
+        120
+    }
+
+    fn port(&self) -> Option<u16> {
+        self.emulator.as_ref().map(|emulator| emulator.port())
+    }
+}
+
+#[test]
+#[ignore = "needs a server: run scripts/test"]
+fn a_fifo_group_keeps_its_order_through_retries() {
+    let on = TestBroker::fifo();
+    let line = |number: usize| {
+        format!(
+            "{}\n",
+            json!({ "type": "job", "payload": [number], "order_key": format!("k{}", number % 3) })
+        )
+    };
+    on.write("lines", String::from_iter((0..60).map(line)));
+    on.ok(&format!("send --file lines --to {} --format hermes", on.peer.url()));
+    // Moto has no lock, so two requests at once can both get messages of one group. This makes one at a time.
+    on.configure(
+        "max_backlog = 10",
+        "retry = { delay = '10ms' }",
+        "if payload[0] % 4 == 0 and m['attempt'] == 1: outcome = 'retry'",
+    );
+    on.ok("work --until-empty");
+    assert_eq!(on.counts(), [0, 0, 0, 0, 60]);
+    assert_in_order(&on);
+}
+
+/// An endpoint that fails the entries with these bodies, each once, in a reply of 200. Returns its URL and
+/// the bodies of each request.
+fn failing_once(mut failing: Vec<&'static str>) -> (String, mpsc::Receiver<Vec<Value>>) {
+    let (listener, (seen, requests)) = (TcpListener::bind("127.0.0.1:0").unwrap(), mpsc::channel());
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for stream in listener.incoming().map(Result::unwrap) {
+            let mut reader = BufReader::new(&stream);
+            let head =
+                Vec::from_iter((&mut reader).lines().map(Result::unwrap).take_while(|line| !line.is_empty()));
+            let length =
+                head.iter().find_map(|line| line.strip_prefix("content-length: ")).unwrap().parse().unwrap();
+            let request: Value = serde_json::from_reader(reader.take(length)).unwrap();
+            let mut reply = json!({ "QueueUrl": "q", "Successful": [], "Failed": [] });
+            for entry in request["Entries"].as_array().into_iter().flatten() {
+                let fails = failing.extract_if(.., |body| entry["MessageBody"] == *body).count() > 0;
+                let answer = json!({ "Id": entry["Id"], "MessageId": "m", "MD5OfMessageBody": "", "Code": "InternalError", "SenderFault": false });
+                reply[if fails { "Failed" } else { "Successful" }].as_array_mut().unwrap().push(answer);
+            }
+            request["Entries"]
+                .as_array()
+                .map(|entries| seen.send(entries.iter().map(|entry| entry["MessageBody"].clone()).collect()));
+            let _ = write!(&stream, "HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n{reply}");
+        }
+    });
+    (url, requests)
+}
+
+#[test]
+fn only_the_entries_that_failed_are_sent_again() {
+    let on = TestStore::sqlite();
+    on.write("lines", String::from_iter((0..10).map(|number| format!("{number}\n"))));
+    let (endpoint, requests) = failing_once(vec!["3", "7"]);
+    assert_eq!(on.json(&format!("send job --file lines --to sqs://q?endpoint={endpoint}"))["sent"], 10);
+    assert_eq!(Vec::from_iter(requests.try_iter().skip(1)), [["3", "7"]]);
+
+    let (endpoint, requests) = failing_once(vec!["3"]);
+    on.ok(&format!("send job --file lines --order-key k --to sqs://q.fifo?endpoint={endpoint}"));
+    assert_eq!(
+        Vec::from_iter(requests.try_iter().flatten()),
+        ["0", "1", "2", "3", "3", "4", "5", "6", "7", "8", "9"]
+    );
+}
+
+#[test]
+fn its_limits_hold_even_where_the_endpoint_would_not_mind() {
+    let (on, (endpoint, requests)) = (TestStore::sqlite(), failing_once(Vec::new()));
+    let to = format!("--to sqs://q?endpoint={endpoint}");
+    let headers = |count| String::from_iter((0..count).map(|number| format!(" --header h{number}=v")));
+    on.write("large", format!("\"{}\"\n", "x".repeat(1 << 20)));
+    for (args, words) in [
+        ("''".into(), "no empty message"),
+        ("'a\u{1}'".into(), "control characters"),
+        ("'a\u{ffff}'".into(), "control characters"),
+        ("--file large".into(), "takes 1 MiB"),
+        ("1 --header AWS.x=1".into(), "does not allow the name"),
+        (format!("1 {}", headers(11)), "11 headers"),
+    ] {
+        on.fails(&format!("send job {args} {to}"), 2, words);
+    }
+    on.ok(&format!("send job 1 {} {to}", headers(10)));
+    on.write("halves", format!("\"{}\"\n", "x".repeat(500_000)).repeat(3));
+    on.ok(&format!("send job --file halves {to}"));
+    let mut sizes = Vec::from_iter(requests.try_iter().map(|bodies| bodies.len()));
+    sizes.sort();
+    assert_eq!(sizes, [1, 1, 2]);
+}
