@@ -1,5 +1,7 @@
 //! Runs each workload on each system in a process of its own, on a new store, and prints the table.
 
+#[cfg(feature = "brokers")]
+mod brokers;
 mod bullmq;
 mod ours;
 mod report;
@@ -19,7 +21,8 @@ use crate::workload::{Figures, Workload};
 #[derive(Parser)]
 #[command(name = "bench/run")]
 struct Args {
-    /// The stores to run on [default: all]
+    /// The stores to run on, or brokers to read into SQLite
+    #[arg(default_values = ["sqlite", "postgres", "redis"])]
     stores: Vec<Store>,
     /// Print a JSON line for each store, workload and system
     #[arg(long)]
@@ -36,6 +39,8 @@ struct Args {
     /// Be the process of one run, on this store
     #[arg(long, hide = true)]
     url: Option<String>,
+    #[arg(long, hide = true)]
+    broker: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, ValueEnum)]
@@ -44,6 +49,9 @@ enum Store {
     Sqlite,
     Postgres,
     Redis,
+    Amqp,
+    Kafka,
+    Sqs,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, ValueEnum)]
@@ -54,12 +62,17 @@ enum System {
     Graphile,
     Bullmq,
     BullmqRs,
+    /// A consumer that only reads and acknowledges
+    Bare,
 }
 
 impl System {
     fn runs(self, store: Store, workload: Workload) -> bool {
+        let is_broker = matches!(store, Store::Amqp | Store::Kafka | Store::Sqs);
         match self {
-            Self::Redrive => true,
+            _ if is_broker != (workload >= Workload::Broker) => false,
+            Self::Redrive => (store, workload) != (Store::Sqs, Workload::BrokerMillion),
+            Self::Bare => workload == Workload::Broker,
             _ if !workload.is_for_peers() => false,
             Self::River => store != Store::Redis,
             // Its backoff cannot be set, and starts at seconds.
@@ -82,17 +95,22 @@ fn main() -> Result<()> {
     if let (Some(url), [system], [workload]) = (&args.url, &args.systems[..], &args.only[..]) {
         let runtime = tokio::runtime::Runtime::new()?;
         let figures = match system {
+            #[cfg(feature = "brokers")]
+            _ if let Some(broker) = &args.broker => match system {
+                System::Bare => runtime.block_on(brokers::bare(broker, args.stores[0], *workload))?,
+                _ => runtime.block_on(brokers::ours(url, broker, args.stores[0], *workload))?,
+            },
             System::Redrive => runtime.block_on(ours::run(url, *workload))?,
             System::River => runtime.block_on(river::run(url, *workload))?,
             System::BullmqRs => runtime.block_on(bullmq::run(url, *workload))?,
-            System::Graphile | System::Bullmq => bail!("that peer runs on Node.js"),
+            _ => bail!("that system does not run here"),
         };
         println!("{}", serde_json::to_string(&figures)?);
         return Ok(());
     }
 
     let mut rows = Vec::new();
-    for &store in or_all(&args.stores) {
+    for &store in &args.stores {
         for &workload in or_all(&args.only) {
             let systems = or_all(&args.systems).iter().filter(|system| system.runs(store, workload));
             let mut results: Vec<_> = systems.map(|system| (*system, Vec::new())).collect();
@@ -117,10 +135,11 @@ fn main() -> Result<()> {
 }
 
 fn run_once(store: Store, system: System, workload: Workload) -> Result<Figures> {
-    let store = match store {
-        Store::Sqlite => TestStore::sqlite(),
+    let kind = store;
+    let store = match kind {
         Store::Postgres => TestStore::postgres(),
         Store::Redis => TestStore::redis(),
+        _ => TestStore::sqlite(),
     };
     let mut command;
     if matches!(system, System::Graphile | System::Bullmq) {
@@ -134,6 +153,10 @@ fn run_once(store: Store, system: System, workload: Workload) -> Result<Figures>
         command = Command::new(std::env::current_exe()?);
         command.args(["--url", store.url(), "--systems", &name(&system), "--only", &name(&workload)]);
     }
+    #[cfg(feature = "brokers")]
+    let broker = (workload >= Workload::Broker).then(|| brokers::start(kind, workload)).transpose()?;
+    #[cfg(feature = "brokers")]
+    command.args(broker.iter().flat_map(|(url, _)| ["--broker".into(), url.clone(), name(&kind)]));
     let output = command.stderr(Stdio::inherit()).output()?;
     ensure!(output.status.success(), "the run failed");
     Ok(serde_json::from_slice(&output.stdout)?)

@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Result, bail, ensure};
 use redrive::dead::Replay;
 use redrive::{Client, Context, Failure, Filter, NewMessage, Retry, Summary, Worker};
 
-use crate::workload::{self, BATCH, CONCURRENCY, Figures, Job, MESSAGES, RETRY_DELAY, Workload};
+use crate::workload::{self, BATCH, CONCURRENCY, Figures, Job, MESSAGES, RETRY_DELAY, Workload, with_peak};
 
 const MILLION: usize = 1_000_000;
 const HOUR: Duration = Duration::from_secs(3600);
@@ -90,6 +90,7 @@ pub async fn run(url: &str, workload: Workload) -> Result<Figures> {
             drain(client, succeeding(), MESSAGES).await
         }
         Workload::DrainMillion => with_peak(drain(client, succeeding(), MILLION).await?),
+        Workload::Broker | Workload::BrokerMillion => bail!("that workload needs a broker"),
         Workload::Causes => {
             kill(client, MILLION).await?;
             let start = Instant::now();
@@ -152,12 +153,4 @@ async fn expect_ready(client: &Client, count: usize) -> Result<()> {
     let stats = client.stats().await?;
     ensure!(stats.queues[0].ready as usize == count && stats.queues[0].running == 0, "{stats:?}");
     Ok(())
-}
-
-fn with_peak(figures: Figures) -> Result<Figures> {
-    let status = std::fs::read_to_string("/proc/self/status")?;
-    let kilobytes = status
-        .lines()
-        .find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<f64>().ok());
-    Ok(Figures { peak_mb: Some(kilobytes.context("no VmHWM")? * 1024.0 / 1e6), ..figures })
 }

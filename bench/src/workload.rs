@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::ValueEnum;
 use futures_util::future::try_join_all;
 use serde::{Deserialize, Serialize};
@@ -48,6 +48,10 @@ pub enum Workload {
     DrainMillion,
     /// Connect and list the causes of 1,000,000 dead letters
     Causes,
+    /// From a full broker to done
+    Broker,
+    /// The same with 1,000,000 messages
+    BrokerMillion,
 }
 
 impl Workload {
@@ -130,4 +134,12 @@ pub async fn pickup(
         p99_ms: Figures::latency(times[PICKUPS * 99 / 100]).ms,
         ..Figures::latency(times[PICKUPS / 2])
     })
+}
+
+pub fn with_peak(figures: Figures) -> Result<Figures> {
+    let status = std::fs::read_to_string("/proc/self/status")?;
+    let kilobytes = status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<f64>().ok());
+    Ok(Figures { peak_mb: Some(kilobytes.context("no VmHWM")? * 1024.0 / 1e6), ..figures })
 }

@@ -142,7 +142,7 @@ impl Handler {
     }
 
     /// Also publishes each of its dead letters, with the failure in headers. The copies wait in the
-    /// queue `QUEUE.copies`, which the worker then serves too.
+    /// queue `redrive.copies.QUEUE`, which the worker then serves too.
     pub fn dead_letter_copy(self, to: Destination) -> Self {
         Self { dead_letter_copy: Some(to), ..self }
     }

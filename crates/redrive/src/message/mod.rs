@@ -23,6 +23,8 @@ use crate::limits::{self, check_name};
 
 /// The queue of a message or handler that names none.
 pub const DEFAULT_QUEUE: &str = "default";
+/// How the queues of alerts and copies are named. What happens in them causes no alert.
+pub(crate) const OWN_QUEUES: &str = "redrive.";
 
 /// A Rust type that is sent as a JSON payload.
 ///

@@ -6,10 +6,11 @@ use crate::broker::notes;
 use crate::retry::Decision;
 use crate::store::Entry;
 use crate::time::timestamp;
+use crate::message::OWN_QUEUES;
 use crate::{Handler, Message, Retry};
 
 pub(super) fn queue_of(queue: &str) -> String {
-    format!("{queue}.copies")
+    format!("{OWN_QUEUES}copies.{queue}")
 }
 
 /// The handler that publishes the copies of this one's dead letters.
