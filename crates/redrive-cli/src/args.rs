@@ -38,6 +38,15 @@ pub(crate) struct Global {
     /// Log only dead letters and errors
     #[arg(long, short, global = true)]
     pub(crate) quiet: bool,
+    /// How to write logs
+    #[arg(long, global = true, env = "REDRIVE_LOG_FORMAT", default_value = "text", ignore_case = true)]
+    pub(crate) log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
 }
 
 #[derive(Subcommand)]
@@ -78,6 +87,15 @@ pub(crate) enum Command {
         #[arg(long)]
         queue: Option<String>,
     },
+    /// Show who replayed, deleted or paused what, the latest first
+    Log {
+        /// Only so many [default: 50]
+        #[arg(long, value_name = "N")]
+        limit: Option<u64>,
+    },
+    /// Serve the dashboard, the HTTP API and the metrics
+    #[cfg(feature = "web")]
+    Serve(crate::commands::serve::Args),
     /// Create the store, or bring it up to date
     Migrate,
 }

@@ -8,7 +8,6 @@ mod output;
 mod policy;
 mod select;
 mod table;
-mod values;
 
 use std::io::{self, ErrorKind};
 use std::process::ExitCode;
@@ -41,6 +40,8 @@ fn main() -> ExitCode {
 fn run(cli: Cli) -> anyhow::Result<()> {
     let mut runtime = match cli.command {
         Command::Work(_) => tokio::runtime::Builder::new_multi_thread(),
+        #[cfg(feature = "web")]
+        Command::Serve(_) => tokio::runtime::Builder::new_multi_thread(),
         _ => tokio::runtime::Builder::new_current_thread(),
     };
     runtime.enable_all().build()?.block_on(commands::run(cli))

@@ -3,17 +3,16 @@
 use std::fmt::Display;
 use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 use std::sync::LazyLock;
-use std::time::Duration;
 
 use anyhow::Result;
-use indicatif::{HumanCount, MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
-use jiff::Timestamp;
+use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+pub(crate) use redrive::spelling::show::*;
 use serde::Serialize;
 use tracing::Level;
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::prelude::*;
 
-use crate::args::Global;
+use crate::args::{Global, LogFormat};
 
 /// Draws nothing unless stderr is a terminal.
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
@@ -39,10 +38,16 @@ pub(crate) fn start_logs(global: &Global) {
         _ => Level::INFO,
     };
     let colours = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    let lines =
-        tracing_subscriber::fmt::layer().with_writer(|| AboveBars).with_ansi(colours).with_target(false);
-    // Other crates' logs may hold whole URLs.
-    tracing_subscriber::registry().with(lines).with(Targets::new().with_target("redrive", level)).init();
+    let lines = tracing_subscriber::fmt::layer().with_writer(|| AboveBars).with_target(false);
+    let lines = match global.log_format {
+        LogFormat::Text => lines.with_ansi(colours).boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).boxed(),
+    };
+    // Other crates' logs may hold whole URLs. Spans cost time, and would only repeat each line's own fields.
+    let is_wanted = filter_fn(move |about| {
+        about.is_event() && about.target().starts_with("redrive") && *about.level() <= level
+    });
+    tracing_subscriber::registry().with(lines).with(is_wanted.with_max_level_hint(level)).init();
 }
 
 pub(crate) fn note(text: impl Display) {
@@ -93,66 +98,5 @@ impl Out {
 
     pub(crate) fn flush(&mut self) -> Result<()> {
         Ok(self.stdout.flush()?)
-    }
-}
-
-/// Spells out control characters, and those that reorder the text around them.
-pub(crate) fn plain(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for c in text.chars() {
-        match c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
-            true => shown.extend(c.escape_default()),
-            false => shown.push(c),
-        }
-    }
-    shown
-}
-
-/// An error on one short line. Of several lines, the last tends to say most.
-pub(crate) fn gist(kind: &str, error: &str) -> String {
-    const MOST: usize = 100;
-    let words = || error.split_whitespace().collect::<Vec<_>>().join(" ");
-    let line = if error.contains("Traceback (most recent call last)") {
-        error.lines().last().unwrap_or_default().into()
-    } else {
-        words()
-    };
-    let line = labelled(kind, &line);
-    match line.char_indices().nth(MOST) {
-        Some((end, _)) => format!("{}…", &line[..end]),
-        None => line,
-    }
-}
-
-pub(crate) fn labelled(kind: &str, error: &str) -> String {
-    match (kind, error) {
-        (_, "") => kind.into(),
-        _ if kind == "error" || error.strip_prefix(kind).is_some_and(|rest| rest.starts_with(':')) => {
-            error.into()
-        }
-        _ => format!("{kind}: {error}"),
-    }
-}
-
-pub(crate) fn number(count: u64) -> HumanCount {
-    HumanCount(count)
-}
-
-/// "1 message", "1,200 messages".
-pub(crate) fn counted(count: u64, thing: &str) -> String {
-    format!("{} {thing}{}", HumanCount(count), if count == 1 { "" } else { "s" })
-}
-
-/// To the second, in a form that the filters take back.
-pub(crate) fn time(time: Timestamp) -> String {
-    format!("{time:.0}")
-}
-
-/// To the millisecond below a minute, and the second above.
-pub(crate) fn span(span: Duration) -> String {
-    match span.as_millis() {
-        millis @ ..1000 => format!("{millis}ms"),
-        millis @ ..60_000 => format!("{}s", millis as f64 / 1000.0),
-        _ => humantime::format_duration(Duration::from_secs(span.as_secs())).to_string(),
     }
 }

@@ -1,11 +1,11 @@
 //! A retry policy as flags and as a config table.
 
 use anyhow::Result;
+use redrive::spelling::values::{Set, Span, Spread, parsed};
 use redrive::{Preset, Retry};
 use serde::Deserialize;
 
 use crate::invalid;
-use crate::values::{Set, Span, Spread, parsed};
 
 #[derive(clap::Args, Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields)]

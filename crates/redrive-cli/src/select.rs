@@ -3,12 +3,12 @@
 use std::io::{IsTerminal, stderr, stdin};
 
 use anyhow::{Result, bail};
+use redrive::spelling::values::{Since, Until};
 use redrive::{Filter, Id, Reason};
 
 use crate::invalid;
-use crate::values::{Since, Until};
 
-#[derive(clap::Args, Clone, Default, PartialEq)]
+#[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Filters (all must hold)")]
 pub(crate) struct Filters {
     /// This id; repeat it for several
@@ -81,7 +81,7 @@ pub(crate) struct Action {
 
 impl Action {
     pub(crate) fn filter(&self) -> Result<Filter> {
-        if !self.all && (Filters { latest: false, ..self.filters.clone() }) == Filters::default() {
+        if !self.all && self.filters.filter().is_all() {
             return Err(invalid("nothing was chosen; give a filter, --limit or --all"));
         }
         if self.must_ask() && !(stdin().is_terminal() && stderr().is_terminal()) {

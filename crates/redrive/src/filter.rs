@@ -1,6 +1,7 @@
 //! Picking messages and dead letters.
 
 use std::collections::BTreeSet;
+use std::fmt;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -18,7 +19,7 @@ use crate::{Id, Message, Reason};
 /// ```
 /// let filter = redrive::Filter::all().queue("payments").search("timed out").latest().limit(20);
 /// ```
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 #[must_use]
 pub struct Filter {
@@ -42,6 +43,8 @@ pub struct Filter {
     pub failed_from: Option<Timestamp>,
     /// Failed at or before this millisecond.
     pub failed_to: Option<Timestamp>,
+    /// Only replayed letters that have not yet run. For messages that are not dead.
+    pub replayed: bool,
     /// Starts from the latest failure, not the oldest. For dead letters only.
     pub latest: bool,
     /// Takes only the first so many of those that match.
@@ -136,6 +139,16 @@ impl Filter {
         Self { latest: true, ..self }
     }
 
+    /// Sets [`replayed`](#structfield.replayed).
+    pub fn replayed(self) -> Self {
+        Self { replayed: true, ..self }
+    }
+
+    /// Whether it narrows nothing down.
+    pub fn is_all(&self) -> bool {
+        Self { latest: false, ..self.clone() } == Self::default()
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         self.key.as_deref().map_or(Ok(()), |key| check_name("key", key))?;
         // As from a variable that was not set. It would pick everything.
@@ -193,8 +206,33 @@ impl Filter {
             subject.handler,
             subject.cause.as_deref(),
             subject.reason,
-        ) && (self.key.is_none() || self.key == subject.message.key)
+        ) && (!self.replayed || subject.reason.is_some())
+            && (self.key.is_none() || self.key == subject.message.key)
             && (self.failed_from.or(self.failed_to).is_none() || subject.failed_at.is_some_and(in_period))
             && self.search.as_deref().is_none_or(|text| subject.holds_text(text))
+    }
+}
+
+/// As the log shows it: `queue=payments cause=3f9a1c07be42`.
+impl fmt::Display for Filter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let time = |time: Option<Timestamp>| time.map(|time| format!("{time:.3}"));
+        let parts = [
+            ("queue", self.queue.clone()),
+            ("type", self.type_name.clone()),
+            ("handler", self.handler.clone()),
+            ("cause", self.cause.clone()),
+            ("reason", self.reason.map(|reason| reason.to_string())),
+            ("key", self.key.clone()),
+            ("search", self.search.clone()),
+            ("failed_from", time(self.failed_from)),
+            ("failed_to", time(self.failed_to)),
+            ("replayed", self.replayed.then(|| "true".into())),
+            ("latest", self.latest.then(|| "true".into())),
+            ("limit", self.limit.map(|limit| limit.to_string())),
+        ];
+        let parts = parts.into_iter().filter_map(|(name, value)| Some(format!("{name}={}", value?)));
+        let parts: Vec<_> = parts.chain(self.ids.iter().map(|id| format!("id={id}"))).collect();
+        if parts.is_empty() { f.write_str("all") } else { f.write_str(&parts.join(" ")) }
     }
 }

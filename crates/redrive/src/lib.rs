@@ -36,11 +36,13 @@
         feature = "command",
         feature = "amqp",
         feature = "kafka",
-        feature = "sqs"
+        feature = "sqs",
+        feature = "web"
     )),
     allow(dead_code)
 )]
 
+mod activity;
 pub mod broker;
 mod client;
 pub mod dead;
@@ -48,17 +50,22 @@ mod error;
 mod filter;
 pub mod handler;
 pub mod limits;
+mod log;
 mod message;
 #[cfg(feature = "postgres")]
 pub mod postgres;
 mod rate;
 mod retry;
+#[doc(hidden)]
+pub mod spelling;
 pub mod stats;
 mod store;
 #[cfg(feature = "sqlite")]
 pub mod testing;
 mod text;
 mod time;
+#[cfg(feature = "web")]
+pub mod web;
 mod worker;
 
 pub use self::client::{Client, Feed, Found, Pending, PendingList, Sending, State, connect, open};
@@ -69,4 +76,4 @@ pub use self::message::{Attempt, DEFAULT_QUEUE, Id, IntoMessage, Message, NewMes
 pub use self::rate::Rate;
 pub use self::retry::{Jitter, Preset, Retry};
 pub use self::store::Sent;
-pub use self::worker::{Breaker, Queue, Schedule, Summary, Worker};
+pub use self::worker::{Alert, Breaker, Queue, Schedule, Summary, Worker};

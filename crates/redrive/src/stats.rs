@@ -3,6 +3,8 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+pub use crate::activity::{Activity, Period};
+pub use crate::log::LogEntry;
 use crate::store::{QueueCounts, Token};
 use crate::{Client, Result};
 
@@ -42,6 +44,8 @@ pub struct QueueStats {
     pub discarded: u64,
     /// Failed attempts that led to a retry, since the queue began.
     pub retried: u64,
+    /// Messages that became dead letters since the queue began.
+    pub died: u64,
     /// How many live workers serve it.
     pub workers: usize,
     /// Whether those have different handlers, so that what happens to a message depends on which claims it.
@@ -182,6 +186,7 @@ impl Client {
                 done,
                 discarded,
                 retried,
+                died,
             } = counts;
             let served: Vec<_> = workers.iter().filter_map(|worker| worker.serving(&name)).collect();
             QueueStats {
@@ -198,6 +203,7 @@ impl Client {
                 done,
                 discarded,
                 retried,
+                died,
             }
         });
         Ok(Stats { queues: queues.collect(), workers })

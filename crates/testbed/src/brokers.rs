@@ -13,9 +13,10 @@ use crate::services::certify;
 /// Where `scripts/brokers` installs.
 const INSTALLED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/servers");
 
-fn installed(paths: &[&str]) -> PathBuf {
+/// The first of these that exists, within the folder that the scripts install to.
+pub fn installed(paths: &[&str]) -> PathBuf {
     let found = paths.iter().map(|path| Path::new(INSTALLED).join(path)).find(|path| path.exists());
-    found.unwrap_or_else(|| panic!("{} is not installed; run scripts/brokers", paths[0]))
+    found.unwrap_or_else(|| panic!("{} is not installed; run scripts/test", paths[0]))
 }
 
 fn shared<T>(slot: &Mutex<Weak<T>>, start: impl FnOnce() -> T) -> Arc<T> {

@@ -12,7 +12,7 @@ use std::sync::Mutex;
 
 use tempfile::TempDir;
 
-pub use self::brokers::{Rabbit, SqsEmulator};
+pub use self::brokers::{Rabbit, SqsEmulator, installed};
 pub use self::proxy::Proxy;
 use self::server::Server;
 

@@ -3,7 +3,6 @@
 use anyhow::Result;
 use clap::ValueEnum;
 use redrive::{Pending, State};
-use serde_json::json;
 
 use super::{App, ROWS};
 use crate::output::{gist, note, time};
@@ -36,20 +35,13 @@ pub(super) async fn run(app: &mut App, args: Args) -> Result<()> {
     let mut list = app.open().await?.list(args.filters.filter().limit(rows.saturating_add(1)), state).await?;
     let mut table = Table::new(&["ID", "QUEUE?", "TYPE", "STATE", "DUE?", ">ATTEMPTS", "LAST ERROR"]);
     for _ in 0..rows {
-        let Some(Pending { message, state, blocked, due_at, attempts, replays, history, .. }) =
-            list.next().await?
-        else {
-            break;
-        };
+        let Some(pending) = list.next().await? else { break };
+        let Pending { message, state, blocked, due_at, attempts, history, .. } = &pending;
         let last = history.last();
         if app.out.is_json {
-            app.out.json(&json!({
-                "id": message.id, "queue": message.queue, "type": message.type_name, "key": message.key, "order_key": message.order_key,
-                "priority": message.priority, "state": state, "blocked": blocked, "due_at": format!("{due_at:.3}"), "attempts": attempts,
-                "replays": replays, "error_kind": last.map(|last| &last.error_kind), "error": last.map(|last| &last.error),
-            }))?;
+            app.out.json(&pending.summary())?;
         } else {
-            let due = if blocked { "behind its order key".into() } else { time(due_at) };
+            let due = if *blocked { "behind its order key".into() } else { time(*due_at) };
             let error = last.map(|last| gist(&last.error_kind, &last.error)).unwrap_or_default();
             table.row(&[&message.id, &message.queue, &message.type_name, &state, &due, &attempts, &error]);
         }

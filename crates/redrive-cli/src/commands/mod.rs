@@ -1,12 +1,16 @@
 //! One file for each command.
 
+mod alerts;
 pub(crate) mod cancel;
 mod control;
 pub(crate) mod dead;
 pub(crate) mod list;
+mod log;
 pub(crate) mod plan;
 mod publish;
 pub(crate) mod send;
+#[cfg(feature = "web")]
+pub(crate) mod serve;
 mod show;
 mod stats;
 pub(crate) mod work;
@@ -78,6 +82,9 @@ pub(crate) async fn run(Cli { command, global }: Cli) -> Result<()> {
         Command::Pause { queue } => control::pause(app, &queue, true).await,
         Command::Resume { queue } => control::pause(app, &queue, false).await,
         Command::Stop { queue } => control::stop(app, queue.as_deref()).await,
+        Command::Log { limit } => log::run(app, limit).await,
+        #[cfg(feature = "web")]
+        Command::Serve(args) => serve::run(app, args).await,
         Command::Migrate => control::migrate(app).await,
     }?;
     app.out.flush()

@@ -5,11 +5,11 @@ use std::path::Path;
 use anyhow::{Result, anyhow};
 use redrive::NewMessage;
 use redrive::broker::{Destination, Format};
+use redrive::spelling::line::LONGEST_LINE;
 use serde_json::json;
 
 use super::App;
 use crate::input::Spool;
-use crate::input::messages::LONGEST_LINE;
 use crate::output::{counted, progress};
 
 pub(super) fn destination(url: &str, format: Option<Format>) -> Result<Destination> {

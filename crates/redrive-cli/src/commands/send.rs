@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use redrive::NewMessage;
 use redrive::broker::Format;
+use redrive::spelling::line::{self, LONGEST_LINE, Options};
+use redrive::spelling::values::{At, Span};
 use serde_json::json;
 
 use super::{App, publish};
-use crate::input::messages::{self, LONGEST_LINE, Options};
 use crate::input::{self, Spool};
 use crate::output::{counted, note, number, progress};
-use crate::values::{self, At, Span};
 
 #[derive(clap::Args)]
 #[command(after_help = r#"Examples:
@@ -63,12 +63,17 @@ pub(super) async fn run(app: &mut App, args: Args) -> Result<()> {
     let Args { type_name, payload, file, queue, delay, at, priority, key, order_key, header, to, format } =
         args;
     let to = to.map(|url| publish::destination(&url, format)).transpose()?;
-    let headers = header.iter().map(|header| values::header(header)).collect::<Result<_>>()?;
+    // An exec handler has these, so what it sends stays in its trace.
+    let traced = ["traceparent", "tracestate"]
+        .into_iter()
+        .filter_map(|name| Some(Ok((name.into(), std::env::var(name.to_uppercase()).ok()?))));
+    let headers =
+        traced.chain(header.iter().map(|header| crate::input::header(header))).collect::<Result<_>>()?;
     let options = Options { queue, delay, at, priority, key, order_key, headers };
     // Bad flags are not to be blamed on a file's first line.
     options.apply(NewMessage::new(type_name.as_deref().unwrap_or("any"), "")).check()?;
     if let Some(file) = file {
-        let read = |line: &str| messages::read(line, type_name.as_deref(), &options);
+        let read = |line: &str| line::read(line, type_name.as_deref(), &options);
         return match to {
             Some(to) => publish::file(app, &to, &file, read).await,
             None => send_file(app, &file, read).await,

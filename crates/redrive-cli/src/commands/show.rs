@@ -6,7 +6,6 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use redrive::dead::Letter;
 use redrive::{Attempt, Found, Id, Message, Pending};
-use serde::Serialize;
 
 use super::App;
 use crate::output::{counted, labelled, plain, span};
@@ -17,13 +16,8 @@ const SHOWN: usize = 16 << 10;
 type Field = (&'static str, Option<String>);
 
 pub(super) async fn run(app: &mut App, id: Id, only_dead: bool) -> Result<()> {
-    #[derive(Serialize)]
-    struct Dead<'a> {
-        state: &'a str,
-        #[serde(flatten)]
-        letter: &'a Letter,
-    }
-    match app.open().await?.find(id).await? {
+    let found = app.open().await?.find(id).await?;
+    match &found {
         None => bail!(
             "the store has no message {id}; it has ended, was deleted, or was split among handlers (try --search with its id)"
         ),
@@ -31,12 +25,11 @@ pub(super) async fn run(app: &mut App, id: Id, only_dead: bool) -> Result<()> {
             bail!("{id} is {}, not dead; see it with `redrive show`", pending.state)
         }
         Some(Found::Pending(pending)) => {
-            app.out.result(&pending, page(&pending.message, pending_fields(&pending), &pending.history))
+            app.out.result(&found, page(&pending.message, pending_fields(pending), &pending.history))
         }
-        Some(Found::Dead(letter)) => app.out.result(
-            &Dead { state: "dead", letter: &letter },
-            page(&letter.message, dead_fields(&letter), &letter.history),
-        ),
+        Some(Found::Dead(letter)) => {
+            app.out.result(&found, page(&letter.message, dead_fields(letter), &letter.history))
+        }
     }
 }
 
@@ -106,10 +99,7 @@ fn indented(text: &str, by: usize) -> String {
 
 fn payload(bytes: &[u8]) -> String {
     let (shown, rest) = bytes.split_at(bytes.len().min(SHOWN));
-    let text: String = shown
-        .utf8_chunks()
-        .map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii()))
-        .collect();
+    let text = crate::output::bytes(shown);
     match rest.len() {
         _ if bytes.is_empty() => "(empty)".into(),
         0 => text,

@@ -6,13 +6,13 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use redrive::broker::Format;
+use redrive::spelling::values::{PerTime, Span};
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 pub(crate) use self::read::Loaded;
 use crate::policy::Policy;
-use crate::values::{PerTime, Span};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -23,6 +23,8 @@ pub(crate) struct Config {
     pub(crate) handlers: BTreeMap<String, Handler>,
     pub(crate) sources: BTreeMap<String, Source>,
     pub(crate) schedules: BTreeMap<String, Schedule>,
+    pub(crate) alerts: BTreeMap<String, Alert>,
+    pub(crate) dashboard: Dashboard,
 }
 
 /// The defaults of every queue and handler.
@@ -116,6 +118,28 @@ pub(crate) enum Start {
     #[default]
     Earliest,
     Latest,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Alert {
+    pub(crate) queues: Option<Vec<String>>,
+    pub(crate) dead_letters: Option<u64>,
+    pub(crate) new_cause: bool,
+    pub(crate) breaker: bool,
+    pub(crate) oldest_ready: Option<Span>,
+    pub(crate) http: Option<String>,
+    pub(crate) headers: BTreeMap<String, String>,
+    pub(crate) exec: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Dashboard {
+    #[cfg_attr(not(feature = "web"), expect(dead_code))]
+    pub(crate) listen: Option<String>,
+    /// Where people reach it, for the links in alerts.
+    pub(crate) url: Option<String>,
 }
 
 /// An untagged enum would lose the name and line of a misspelled setting.

@@ -1,6 +1,5 @@
 //! Files as people save them.
 
-pub(crate) mod messages;
 mod spool;
 
 use std::fs::File;
@@ -83,4 +82,11 @@ pub(crate) fn edited_payload(path: &Path) -> Result<Vec<u8>> {
         None => NOT_UTF8.into(),
     };
     Err(invalid(format!("{}: {why}", name(path))))
+}
+
+/// Reads `NAME=VALUE`. The error does not repeat it, as the flag parser would: it may be a token.
+pub(crate) fn header(text: &str) -> anyhow::Result<(String, String)> {
+    let pair = text.split_once('=').filter(|(name, _)| !name.is_empty() && !name.contains(' '));
+    pair.map(|(name, value)| (name.into(), value.into()))
+        .ok_or_else(|| crate::invalid("a header is not NAME=VALUE; write it as --header Name=value"))
 }

@@ -13,4 +13,6 @@ mod rig;
 #[cfg(all(feature = "postgres", feature = "redis"))]
 mod servers;
 mod sqlite_file;
+#[cfg(feature = "web")]
+mod web;
 mod work;

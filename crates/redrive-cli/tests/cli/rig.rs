@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
@@ -192,4 +193,11 @@ impl Drop for Running {
 pub(crate) fn is_gone(id: &str) -> bool {
     let state = run(Command::new("ps").args(["-o", "stat=", "-p", id.trim()])).stdout;
     state.trim().is_empty() || state.trim().starts_with('Z')
+}
+
+#[allow(dead_code, reason = "only the tests of some features use it")]
+pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> T {
+    static RUNTIME: LazyLock<tokio::runtime::Runtime> =
+        LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
+    RUNTIME.block_on(future)
 }

@@ -18,7 +18,7 @@ type Line = (runtime::Id, String);
 
 /// A queue is listed while a task drains it.
 #[derive(Default)]
-pub(super) struct Batcher(Mutex<HashMap<Line, VecDeque<Waiter>>>);
+pub(crate) struct Batcher(Mutex<HashMap<Line, VecDeque<Waiter>>>);
 
 impl Batcher {
     pub(super) async fn send(

@@ -2,6 +2,7 @@
 
 mod batcher;
 mod feed;
+mod intervene;
 mod pending;
 mod send;
 
@@ -37,7 +38,8 @@ pub struct Client {
     pub(crate) clock: Clock,
     /// It may hold a password.
     pub(crate) url: Option<Arc<str>>,
-    batcher: Arc<Batcher>,
+    pub(crate) who: Option<Arc<str>>,
+    pub(crate) batcher: Arc<Batcher>,
 }
 
 impl Client {
@@ -47,7 +49,7 @@ impl Client {
     }
 
     pub(crate) fn with_store(store: Arc<dyn Store>, clock: Clock, url: Option<&str>) -> Self {
-        Self { store, clock, url: url.map(Into::into), batcher: Arc::default() }
+        Self { store, clock, url: url.map(Into::into), who: None, batcher: Arc::default() }
     }
 
     /// A worker with no handlers yet.
@@ -57,14 +59,23 @@ impl Client {
 
     /// Stops every worker from claiming the queue's messages. Running attempts finish, and sends go on.
     pub async fn pause(&self, queue: &str) -> Result<()> {
-        check_name("queue", queue)?;
-        self.store.pause(queue, true).await
+        self.set_paused(queue, true).await
     }
 
     /// Undoes [`pause`](Self::pause).
     pub async fn resume(&self, queue: &str) -> Result<()> {
+        self.set_paused(queue, false).await
+    }
+
+    pub(crate) async fn set_paused(&self, queue: &str, paused: bool) -> Result<()> {
         check_name("queue", queue)?;
-        self.store.pause(queue, false).await
+        self.logged(
+            if paused { "pause" } else { "resume" },
+            &format!("queue={queue}"),
+            self.store.pause(queue, paused),
+            |()| 1,
+        )
+        .await
     }
 
     /// Tells the live workers, or those that serve a queue, to shut down as they do on SIGTERM.
@@ -72,7 +83,11 @@ impl Client {
     pub async fn stop(&self, queue: Option<&str>) -> Result<usize> {
         let mut workers = self.live_workers().await?;
         workers.retain(|(_, worker)| queue.is_none_or(|queue| worker.serving(queue).is_some()));
-        self.store.stop(workers.iter().map(|(token, _)| *token).collect()).await?;
+        let (what, tokens) = (
+            queue.map_or("all".into(), |queue| format!("queue={queue}")),
+            workers.iter().map(|(token, _)| *token),
+        );
+        self.logged("stop", &what, self.store.stop(tokens.collect()), |()| workers.len() as u64).await?;
         Ok(workers.len())
     }
 

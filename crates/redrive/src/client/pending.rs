@@ -1,4 +1,4 @@
-//! Listing, finding and cancelling messages that are not dead.
+//! Listing and finding messages that are not dead.
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -8,12 +8,12 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::Client;
-use crate::dead::{self, Letter};
+use crate::dead::Letter;
 use crate::filter::Subject;
-use crate::message::{Died, Record};
-use crate::store::{self, BATCH_BYTES, BATCH_COUNT, Cancellation, Cursor, Lookup, Shelf, Stored};
-use crate::time::{Micros, timestamp, to_milli};
-use crate::{Attempt, Filter, Id, Message, Reason, Result};
+use crate::message::Record;
+use crate::store::{self, BATCH_COUNT, Cursor, Lookup, Shelf, Stored};
+use crate::time::{Micros, timestamp};
+use crate::{Attempt, Filter, Id, Message, Result};
 
 /// The state of a message that is not dead.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -55,21 +55,36 @@ pub struct Pending {
     pub history: Vec<Attempt>,
 }
 
-/// A message that a store holds.
-#[derive(Clone, Debug)]
+impl Pending {
+    /// Its JSON for a list: with its last error, and without its payload, headers and history.
+    pub fn summary(&self) -> serde_json::Value {
+        let (Self { message, state, blocked, due_at, attempts, replays, .. }, last) =
+            (self, self.history.last());
+        serde_json::json!({
+            "id": message.id, "queue": message.queue, "type": message.type_name, "key": message.key, "order_key": message.order_key,
+            "priority": message.priority, "state": state, "blocked": blocked, "due_at": format!("{due_at:.3}"), "attempts": attempts,
+            "replays": replays, "error_kind": last.map(|last| &last.error_kind), "error": last.map(|last| &last.error),
+        })
+    }
+}
+
+/// A message that a store holds. Its JSON has a `state`, which may be `dead`.
+#[derive(Clone, Debug, Serialize)]
+#[serde(tag = "state", rename_all = "lowercase")]
 pub enum Found {
-    /// It is waiting, ready or running.
-    Pending(Pending),
     /// It is dead.
     Dead(Letter),
+    /// It is waiting, ready or running.
+    #[serde(untagged)]
+    Pending(Pending),
 }
 
 /// A message as it lay on a shelf.
-struct Seen {
-    queue: Arc<str>,
-    now: Micros,
-    shelf: Shelf,
-    stored: Stored,
+pub(super) struct Seen {
+    pub(super) queue: Arc<str>,
+    pub(super) now: Micros,
+    pub(super) shelf: Shelf,
+    pub(super) stored: Stored,
 }
 
 impl Seen {
@@ -96,36 +111,6 @@ impl Seen {
             history: progress.history,
         }
     }
-
-    /// A replayed letter that has not yet run keeps its cause and its count of replays, so that
-    /// cancelling it undoes the replay.
-    fn cancellation(&self, Record { message, progress, .. }: Record, began: Micros) -> Cancellation {
-        let died = progress.died.clone().unwrap_or_else(|| {
-            let last = progress.history.last().map(|last| (last.error_kind.clone(), last.error.clone()));
-            let (error_kind, error) =
-                last.unwrap_or_else(|| ("cancelled".into(), "cancelled before it ran".into()));
-            Died {
-                reason: Reason::Cancelled,
-                handler: message.split_for.clone(),
-                error_kind,
-                error,
-                max_replays: dead::MAX_REPLAYS,
-            }
-        });
-        let (death, progress) = dead::bury(&message, progress, Died { reason: Reason::Cancelled, ..died });
-        // A replay goes by the time of failure, and the front of an order key is cancelled last.
-        let failed_at = to_milli(began) + if self.shelf == Shelf::Blocked { 1000 } else { 0 };
-        Cancellation {
-            failed_at,
-            seq: self.stored.seq,
-            id: message.id,
-            priority: message.priority,
-            due: self.stored.due,
-            place: self.stored.place,
-            death,
-            progress,
-        }
-    }
 }
 
 /// The messages that a filter picks, read a page at a time while the queues move on.
@@ -136,7 +121,7 @@ pub struct PendingList {
     /// The shelves left to read, and where the first has got to.
     shelves: VecDeque<(Arc<str>, Shelf, Option<Cursor>)>,
     page: VecDeque<Seen>,
-    left: u64,
+    pub(super) left: u64,
 }
 
 impl PendingList {
@@ -145,7 +130,15 @@ impl PendingList {
         Ok(self.next_match().await?.map(|(seen, record)| seen.pending(record)))
     }
 
-    async fn next_match(&mut self) -> Result<Option<(Seen, Record)>> {
+    /// Passes over so many.
+    pub async fn skip(&mut self, count: u64) -> Result<()> {
+        for _ in 0..count {
+            self.next_match().await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn next_match(&mut self) -> Result<Option<(Seen, Record)>> {
         while self.left > 0 {
             if let Some(seen) = self.page.pop_front() {
                 let record = Record::read(&seen.queue, &seen.stored);
@@ -173,10 +166,6 @@ impl PendingList {
         Ok(None)
     }
 }
-
-/// From the back of each order key to its front, so that cancelling one message lets no other go
-/// that is to be cancelled too; and along a message's way, so that one that moves is still met.
-const CANCEL_ORDER: [Shelf; 3] = [Shelf::Blocked, Shelf::Waiting, Shelf::Ready];
 
 impl Client {
     /// The message with this id. One that has ended is no longer in the store.
@@ -221,7 +210,7 @@ impl Client {
         self.on_shelves(filter, state, shelves).await
     }
 
-    async fn on_shelves(
+    pub(super) async fn on_shelves(
         &self,
         filter: Filter,
         state: Option<State>,
@@ -254,36 +243,5 @@ impl Client {
             .make_contiguous()
             .sort_by_key(|seen| (seen.queue.clone(), seen.stored.place, seen.stored.seq));
         Ok(list)
-    }
-
-    /// How many messages [`cancel`](Self::cancel) would take now.
-    pub async fn count_cancellable(&self, filter: Filter) -> Result<u64> {
-        let (mut list, mut count) = (self.on_shelves(filter, None, &CANCEL_ORDER).await?, 0);
-        while list.next_match().await?.is_some() {
-            count += 1;
-        }
-        Ok(count)
-    }
-
-    /// Turns waiting and ready messages into dead letters, and returns how many. Running ones go on.
-    ///
-    /// A replayed letter answers to its cause and reason until it has run, so the filter of a replay undoes it.
-    pub async fn cancel(&self, filter: Filter) -> Result<u64> {
-        let mut list = self.on_shelves(filter, None, &CANCEL_ORDER).await?;
-        let (mut cancelled, mut next) = (0, list.next_match().await?);
-        let began = next.as_ref().map_or(0, |(seen, _)| seen.now);
-        while let Some(queue) = next.as_ref().map(|(seen, _)| seen.queue.clone()) {
-            let (mut batch, mut bytes) = (Vec::new(), 0);
-            while let Some((seen, record)) = next
-                .take_if(|(seen, _)| seen.queue == queue && batch.len() < BATCH_COUNT && bytes < BATCH_BYTES)
-            {
-                let cancellation = seen.cancellation(record, began);
-                bytes += cancellation.progress.len();
-                batch.push(cancellation);
-                next = list.next_match().await?;
-            }
-            cancelled += self.store.cancel(&queue, batch).await?;
-        }
-        Ok(cancelled)
     }
 }

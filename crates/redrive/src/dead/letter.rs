@@ -80,6 +80,17 @@ impl Letter {
         }
     }
 
+    /// Its JSON for a list: without its payload, headers and history.
+    pub fn summary(&self) -> serde_json::Value {
+        let Self { message, handler, reason, error_kind, error, cause, attempts, replays, failed_at, .. } =
+            self;
+        serde_json::json!({
+            "id": message.id, "key": message.key, "order_key": message.order_key, "source": message.source, "queue": message.queue,
+            "type": message.type_name, "handler": handler, "reason": reason, "error_kind": error_kind, "error": error, "cause": cause,
+            "attempts": attempts, "replays": replays, "failed_at": format!("{failed_at:.3}"),
+        })
+    }
+
     /// Whether a replay refuses it, unless told to go past the limit.
     pub fn is_at_limit(&self) -> bool {
         self.replays >= self.max_replays

@@ -22,6 +22,8 @@ mod replay;
 mod republish;
 mod scan;
 mod selection;
+#[cfg(feature = "web")]
+mod timeline;
 
 pub use self::canary::Canary;
 pub use self::cause::Cause;

@@ -1,6 +1,7 @@
 //! Moving dead letters back to their queues.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -10,7 +11,7 @@ use super::Letter;
 use super::canary::{self, Canary};
 use super::republish::Republishing;
 use super::scan::{Letters, Pick};
-use super::selection::{Selection, by_queue};
+use super::selection::{Part, Selection, by_queue};
 use crate::broker::Destination;
 use crate::error::{Error, Result, require};
 use crate::message::Progress;
@@ -108,6 +109,27 @@ impl Selection {
             options.to.is_none() || options.canary == 0 && options.payload.is_none(),
             "a replay to a broker takes no canary and no edited payload; try a few first with a limit"
         );
+        if !options.dry_run {
+            let action = if options.to.is_some() { "replay to broker" } else { "replay" };
+            return self
+                .client
+                .logged(action, &self.filter.to_string(), self.replay_now(options), |result| result.replayed)
+                .await;
+        }
+        if options.payload.is_some()
+            || self.filter.limit.is_some()
+            || self.parts.iter().any(|part| part.must_read)
+        {
+            return self.replay_now(options).await;
+        }
+        let is_refused = |part: &&Arc<Part>| {
+            !options.past_limit && part.label.as_ref().is_some_and(|label| label.at_limit)
+        };
+        let refused = self.parts.iter().filter(is_refused).map(|part| part.group.count).sum();
+        Ok(Replayed { matched: self.count().await?, refused, ..Replayed::default() })
+    }
+
+    async fn replay_now(&self, options: Replay) -> Result<Replayed> {
         if let Some(payload) = &options.payload {
             return self.replay_edited(payload, &options).await;
         }

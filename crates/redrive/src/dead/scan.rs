@@ -76,6 +76,20 @@ impl Letters {
         Ok(self.next_hit().await?.and_then(|hit| hit.letter))
     }
 
+    /// Passes over so many, reading only those that the filter must.
+    pub async fn skip(&mut self, count: u64) -> Result<()> {
+        let read_all = std::mem::take(&mut self.read_all);
+        let skipped = async {
+            for _ in 0..count {
+                self.next_hit().await?;
+            }
+            Ok(())
+        }
+        .await;
+        self.read_all = read_all;
+        skipped
+    }
+
     pub(super) async fn next_page(&mut self) -> Result<Option<Vec<Pick>>> {
         let mut page = Vec::new();
         while page.len() < BATCH_COUNT
@@ -139,9 +153,9 @@ impl Letters {
         let size = if self.filter.search.is_some() {
             BATCH_COUNT
         } else {
-            self.left.clamp(16, BATCH_COUNT as u64) as usize
+            self.left.min(BATCH_COUNT as u64) as usize
         };
-        let limit = (READ_AHEAD / self.streams.len().max(1)).clamp(16, size);
+        let limit = (READ_AHEAD / self.streams.len().max(1)).min(size).max(16);
         while self.merged.len() < size
             && let Some(&Reverse((head, at))) = self.heads.peek()
         {

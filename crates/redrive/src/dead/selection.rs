@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::cause::{Cause, Label, cause_id};
 use super::scan::{Hit, Letters};
+use crate::error::require;
 use crate::store::{Found, Group, GroupId, Lookup, Spot};
 use crate::text::mask;
 use crate::time::{Micros, timestamp};
@@ -36,7 +37,7 @@ pub(super) struct Part {
 }
 
 impl Part {
-    fn cause(&self) -> String {
+    pub(super) fn cause(&self) -> String {
         let label = self.label.clone().unwrap_or_else(|| Label::mixed(Reason::Imported));
         cause_id(self.group.id, &label.type_name, label.handler.as_deref(), &label.error_kind)
     }
@@ -46,6 +47,7 @@ impl Client {
     /// Selects dead letters.
     pub async fn dead(&self, filter: Filter) -> Result<Selection> {
         filter.check()?;
+        require!(!filter.replayed, "`replayed` picks messages that are not dead; leave it out");
         let mut parts = Vec::new();
         for queue in self.queues_within(filter.queue.as_deref()).await? {
             let mut named = self.named_spots(&queue, &filter).await?;
@@ -174,6 +176,10 @@ impl Selection {
 
     /// Deletes the letters for good, and returns how many.
     pub async fn delete(&self) -> Result<u64> {
+        self.client.logged("delete", &self.filter.to_string(), self.delete_pages(), |count| *count).await
+    }
+
+    async fn delete_pages(&self) -> Result<u64> {
         let (mut hits, mut deleted) = (self.hits(&self.parts), 0);
         while let Some(page) = hits.next_page().await? {
             for (queue, spots) in by_queue(page.iter().map(|pick| (&pick.part.queue, pick.spot))) {

@@ -10,6 +10,7 @@ use tokio::time::timeout;
 
 use super::process::{Captured, LAST_OUTPUT, Process, Shell, cannot_start, exit_kind};
 use super::{Context, Failure, Handler, HandlerResult, IntoHandler, Run, Verb};
+use crate::message::TRACE_HEADERS;
 
 /// Runs a command by `sh -c` for each attempt.
 ///
@@ -57,6 +58,12 @@ impl Exec {
             .env("REDRIVE_ATTEMPT", ctx.attempt().to_string())
             .env("REDRIVE_MAX_ATTEMPTS", ctx.max_attempts().to_string())
             .env("REDRIVE_KEY", message.key.as_deref().unwrap_or_default());
+        for name in TRACE_HEADERS {
+            match message.trace_header(name) {
+                Some(value) => command.env(name.to_uppercase(), value),
+                None => command.env_remove(name.to_uppercase()),
+            };
+        }
         let mut process = Process::start(&mut command)?;
         let (mut stdin, mut stderr) =
             process.child.stdin.take().zip(process.child.stderr.take()).expect("both are piped");

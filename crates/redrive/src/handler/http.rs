@@ -14,6 +14,7 @@ use sha2::Sha256;
 use super::{Context, Failure, Handler, HandlerResult, IntoHandler, Run, Verb};
 use crate::error::{Error, Result, require};
 use crate::limits;
+use crate::message::TRACE_HEADERS;
 
 /// A type may hold what a header cannot.
 const NOT_IN_HEADER: &AsciiSet = &CONTROLS.add(b'%');
@@ -175,6 +176,11 @@ impl Endpoint {
             .header("idempotency-key", &id)
             .header("redrive-type", utf8_percent_encode(&message.type_name, NOT_IN_HEADER).to_string())
             .header("redrive-attempt", ctx.attempt());
+        for name in TRACE_HEADERS {
+            if let Some(value) = message.trace_header(name) {
+                request = request.header(name, value);
+            }
+        }
         if let Some(signer) = &self.signer {
             let now = jiff::Timestamp::now().as_second();
             let signature = signer

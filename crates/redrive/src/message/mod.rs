@@ -26,6 +26,9 @@ pub const DEFAULT_QUEUE: &str = "default";
 /// How the queues of alerts and copies are named. What happens in them causes no alert.
 pub(crate) const OWN_QUEUES: &str = "redrive.";
 
+/// W3C Trace Context. They are carried like any header, and each kind of handler passes them on in its own way.
+pub(crate) const TRACE_HEADERS: [&str; 2] = ["traceparent", "tracestate"];
+
 /// A Rust type that is sent as a JSON payload.
 ///
 /// ```
@@ -85,6 +88,13 @@ impl Message {
     /// Reads the payload as JSON. An empty payload reads as `null`.
     pub fn json<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
         serde_json::from_slice(if self.payload.is_empty() { b"null" } else { &self.payload })
+    }
+
+    /// One of the [`TRACE_HEADERS`], in any letter case, if it is fit to pass on.
+    pub(crate) fn trace_header(&self, name: &str) -> Option<&str> {
+        let (_, value) = self.headers.iter().find(|(known, _)| known.eq_ignore_ascii_case(name))?;
+        Some(value.as_str())
+            .filter(|value| value.len() <= 512 && value.bytes().all(|byte| matches!(byte, b' '..=b'~')))
     }
 
     pub(crate) fn check_names(&self) -> Result<()> {

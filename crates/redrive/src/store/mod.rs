@@ -35,6 +35,9 @@ use crate::{Error, Result};
 /// How long a key stays taken after its last message ended or was deleted.
 pub(crate) const KEY_LIFE: Micros = 24 * 3600 * 1_000_000;
 
+/// Holds the marks of the store as a whole. It has no messages, and is not listed.
+pub(crate) const NO_QUEUE: &str = "";
+
 #[async_trait]
 pub(crate) trait Store: Send + Sync + 'static {
     /// Adds messages in order, creating the queue if need be. Returns `None`, and changes nothing,
@@ -91,6 +94,10 @@ pub(crate) trait Store: Send + Sync + 'static {
     /// Returns how many.
     async fn cancel(&self, queue: &str, messages: Vec<Cancellation>) -> Result<u64>;
 
+    /// Makes those due now that are still waiting for the given time, and not behind an order key.
+    /// Returns how many.
+    async fn hasten(&self, queue: &str, messages: Vec<Shelved>) -> Result<u64>;
+
     /// The groups that have dead letters in the period, with what they have in it.
     async fn groups(&self, queue: &str, period: Period) -> Result<Groups>;
 
@@ -128,6 +135,22 @@ pub(crate) trait Store: Send + Sync + 'static {
     /// How many rows or entries it holds, apart from those that a queue keeps for good.
     #[cfg(test)]
     async fn records(&self) -> u64;
+}
+
+impl dyn Store {
+    /// Changes a mark and nothing else. Returns false if it was no longer `old`.
+    pub(crate) async fn swap_mark(
+        &self,
+        queue: &str,
+        name: &str,
+        old: Option<Vec<u8>>,
+        new: Vec<u8>,
+    ) -> Result<bool> {
+        Ok(self
+            .admit(queue, Vec::new(), Some(Condition::Mark { name: name.into(), old, new }))
+            .await?
+            .is_some())
+    }
 }
 
 #[derive(Clone, Default)]

@@ -224,6 +224,7 @@ pub(crate) struct QueueCounts {
     pub(crate) done: u64,
     pub(crate) discarded: u64,
     pub(crate) retried: u64,
+    pub(crate) died: u64,
 }
 
 /// Where a message that is not dead lies.
@@ -275,6 +276,15 @@ pub(crate) enum Lookup {
 pub(crate) enum Found {
     Alive { now: Micros, shelf: Shelf, stored: Stored },
     Dead(Spot),
+}
+
+/// Where a message lay when it was read.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Shelved {
+    pub(crate) seq: Seq,
+    pub(crate) id: Id,
+    pub(crate) due: Micros,
+    pub(crate) place: i64,
 }
 
 #[derive(Clone, Debug)]

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio::time::{Instant, sleep_until};
+use tracing::{Instrument, info_span};
 
 use super::Summary;
 use super::alone::{ALONE_AFTER, DEAD_AFTER};
@@ -209,7 +210,9 @@ impl Station {
 
 /// Runs the handler. Returns `None` if it was cut off by a shutdown or a lost lease.
 async fn call(handler: &Bound, ctx: &Context, hold: &Hold, began: Instant) -> Option<HandlerResult> {
-    let run = AssertUnwindSafe(async { handler.run.run(ctx.clone()).await }).catch_unwind();
+    let message = ctx.message();
+    let span = info_span!(parent: None, "attempt", queue = message.queue, r#type = message.type_name, handler = ctx.handler(), id = %message.id, attempt = ctx.attempt(), traceparent = message.trace_header("traceparent"));
+    let run = AssertUnwindSafe(async { handler.run.run(ctx.clone()).await }).catch_unwind().instrument(span);
     // The async blocks put off making a timer and a waiter until the handler first has to wait.
     let cut_off = tokio::select! {
         biased;

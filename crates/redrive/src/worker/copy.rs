@@ -3,10 +3,10 @@
 use super::attempt::{Event, Failed};
 use super::station::Station;
 use crate::broker::notes;
+use crate::message::OWN_QUEUES;
 use crate::retry::Decision;
 use crate::store::Entry;
 use crate::time::timestamp;
-use crate::message::OWN_QUEUES;
 use crate::{Handler, Message, Retry};
 
 pub(super) fn queue_of(queue: &str) -> String {

@@ -4,6 +4,7 @@
 //! messages with the store, and its runners take each message through an `attempt`. A `keeper`
 //! thread renews the leases. `run` starts and stops all of it.
 
+mod alert;
 mod alone;
 mod attempt;
 mod breaker;
@@ -23,6 +24,7 @@ use std::any::{Any, TypeId};
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use self::alert::Alert;
 pub use self::breaker::Breaker;
 pub use self::engine::Summary;
 pub use self::schedule::Schedule;
@@ -55,6 +57,7 @@ pub struct Worker {
     middleware: Vec<Middleware>,
     schedules: Vec<Schedule>,
     sources: Vec<Source>,
+    alerts: Vec<Alert>,
     settings: Settings,
 }
 
@@ -122,6 +125,7 @@ impl Worker {
             middleware: Vec::new(),
             schedules: Vec::new(),
             sources: Vec::new(),
+            alerts: Vec::new(),
             settings,
         }
     }
@@ -137,6 +141,13 @@ impl Worker {
     /// Reads a broker's messages into a queue.
     pub fn source(mut self, source: Source) -> Self {
         self.sources.push(source);
+        self
+    }
+
+    /// Watches the store for an alert, and runs its handler. Any number of workers may.
+    pub fn alert(mut self, alert: Alert) -> Self {
+        self.handlers.push(alert.handler());
+        self.alerts.push(alert);
         self
     }
 

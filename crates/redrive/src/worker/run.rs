@@ -12,22 +12,28 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
+use super::alert::Lookout;
 use super::engine::Engine;
 use super::keeper::Keeper;
 use super::schedule::{Schedule, Timer};
 use super::sources::Sources;
 use super::station::Station;
 use super::{Queue, Summary, Worker};
+use crate::activity;
 use crate::error::{Error, Result, require};
+use crate::time::between;
 
 /// How long results have to reach the store once attempts are cut off.
 const LAST_WORDS: Duration = Duration::from_secs(4);
+
+const LOOK_EVERY: Duration = Duration::from_secs(2);
 
 struct Parts {
     engine: Arc<Engine>,
     stations: Vec<Arc<Station>>,
     timers: Vec<Timer>,
     sources: Sources,
+    lookouts: Vec<Lookout>,
 }
 
 impl Worker {
@@ -94,6 +100,7 @@ impl Worker {
         Ok(Parts {
             stations,
             sources: Sources::new(self)?,
+            lookouts: self.alerts.iter().map(Lookout::new).collect::<Result<_>>()?,
             timers: self.schedules.iter().map(Schedule::timer).collect::<Result<_>>()?,
             engine,
         })
@@ -101,11 +108,11 @@ impl Worker {
 
     async fn supervise(self, shutdown: impl Future, hurry: impl Future) -> Result<Summary> {
         let parts = self.parts()?;
-        let Parts { engine, stations, timers, sources } = &parts;
+        let Parts { engine, stations, timers, sources, .. } = &parts;
         sources.check_against_live_workers(engine).await?;
         let keeper = Keeper::new(engine.clone(), stations.clone(), sources.clone());
         keeper.announce(&**engine.store()).await?;
-        parts.note_start().await?;
+        let next_minute = parts.note_start().await?;
         let end = CancellationToken::new();
         let keeper_ended = keeper.start(end.clone())?;
         // If this future is dropped, the tasks still hand their messages back, and then end.
@@ -119,13 +126,11 @@ impl Worker {
         });
         let wind_down = async {
             let ticking = async {
-                (
-                    engine
-                        .stopping
-                        .run_until_cancelled(join_all(timers.iter().map(|timer| timer.keep_ticking(engine))))
-                        .await,
-                    pending::<()>().await,
-                )
+                let timers = join_all(timers.iter().map(|timer| timer.keep_ticking(engine)));
+                let all =
+                    async { tokio::join!(timers, parts.keep_noting(next_minute), parts.keep_looking()) };
+                engine.stopping.run_until_cancelled(all).await;
+                pending::<()>().await
             };
             tokio::select! {
                 _ = shutdown => {}
@@ -193,20 +198,53 @@ impl Parts {
         self.stations.iter().any(|station| *station.queue == *queue)
     }
 
-    async fn note_start(&self) -> Result<()> {
+    async fn note_activity(&self) -> Duration {
+        let noted =
+            activity::note(&**self.engine.store(), self.stations.iter().map(|station| &*station.queue)).await;
+        // A chart is no reason not to work, and the exchanges tell if the store is down.
+        noted.map_or(Duration::from_secs(10), |wait| between(0, wait))
+    }
+
+    async fn keep_noting(&self, mut wait: Duration) {
+        loop {
+            sleep(wait).await;
+            wait = self.note_activity().await;
+        }
+    }
+
+    async fn look_out(&self) -> Result<()> {
+        for lookout in &self.lookouts {
+            lookout.look(&self.engine.shared.client).await?;
+        }
+        Ok(())
+    }
+
+    async fn keep_looking(&self) {
+        while !self.lookouts.is_empty() {
+            if let Err(error) = self.look_out().await {
+                self.engine.log.store_failed(&error);
+            }
+            sleep(LOOK_EVERY).await;
+        }
+    }
+
+    /// Returns the time to the next minute.
+    async fn note_start(&self) -> Result<Duration> {
         let counts = self.engine.store().queues().await?;
         let queues: Vec<_> = self.stations.iter().map(|station| &*station.queue).collect();
         info!(worker = &*self.engine.name, ?queues, "working");
         for queue in counts.iter().filter(|queue| queue.paused && self.serves(&queue.name)) {
             warn!(queue = queue.name, "the queue is paused; nothing runs until it is resumed");
         }
-        Ok(())
+        Ok(self.note_activity().await)
     }
 
     /// Ends once all the queues are empty at one moment. A handler may send to another queue, and a
     /// store reads its queues one by one, so that takes two equal readings.
     async fn emptied(&self) {
         let read = async || {
+            // What has just died may call for an alert.
+            self.look_out().await.ok()?;
             let mut queues = self.engine.store().queues().await.ok()?;
             queues.retain(|queue| self.serves(&queue.name));
             queues.iter().all(|queue| queue.waiting + queue.ready + queue.running == 0).then_some(queues)

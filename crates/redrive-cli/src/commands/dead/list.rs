@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 use redrive::dead::Letter;
-use serde_json::json;
 
 use super::{App, NONE};
 use crate::commands::ROWS;
@@ -15,35 +14,20 @@ pub(super) async fn run(app: &mut App, filters: &Filters) -> Result<()> {
     let selection = app.open().await?.dead(filters.filter().limit(rows)).await?;
     let mut table = Table::new(&["ID", "FAILED", "QUEUE?", "TYPE", "REASON?", ">ATTEMPTS?", "ERROR"]);
     let (mut letters, mut shown) = (selection.letters(), 0);
-    while let Some(Letter {
-        message,
-        handler,
-        reason,
-        error_kind,
-        error,
-        cause,
-        attempts,
-        replays,
-        failed_at,
-        ..
-    }) = letters.next().await?
-    {
+    while let Some(letter) = letters.next().await? {
+        let Letter { message, reason, error_kind, error, attempts, failed_at, .. } = &letter;
         shown += 1;
         if app.out.is_json {
-            app.out.json(&json!({
-                "id": message.id, "key": message.key, "order_key": message.order_key, "source": message.source, "queue": message.queue,
-                "type": message.type_name, "handler": handler, "reason": reason, "error_kind": error_kind, "error": error, "cause": cause,
-                "attempts": attempts, "replays": replays, "failed_at": format!("{failed_at:.3}"),
-            }))?;
+            app.out.json(&letter.summary())?;
         } else {
             table.row(&[
                 &message.id,
-                &time(failed_at),
+                &time(*failed_at),
                 &message.queue,
                 &message.type_name,
                 &reason,
                 &attempts,
-                &gist(&error_kind, &error),
+                &gist(error_kind, error),
             ]);
         }
     }

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use redrive::broker::Format;
 use redrive::dead::{Canary, Replay, Replayed};
+use redrive::spelling::values::{PerTime, Set, Span};
 
 use super::{App, NONE};
 use crate::commands::publish::destination;
 use crate::input;
 use crate::output::{counted, gist, number, progress};
 use crate::select::Action;
-use crate::values::{PerTime, Set, Span};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

@@ -7,14 +7,14 @@ use anyhow::{Context, Result};
 use redrive::broker::{Format, Source};
 use redrive::dead::Letter;
 use redrive::limits;
+use redrive::spelling::line::explain;
+use redrive::spelling::values::Set;
 use serde_json::json;
 
 use super::App;
 use crate::input::Spool;
-use crate::input::messages::explain;
 use crate::output::{counted, number, progress};
 use crate::select::Filters;
-use crate::values::Set;
 
 /// JSON takes six bytes for a control character. The rest is for headers and history.
 const LONGEST_LINE: usize = 6 * limits::PAYLOAD + (4 << 20);

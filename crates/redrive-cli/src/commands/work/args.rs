@@ -1,9 +1,9 @@
 //! The flags of `work`.
 
+use redrive::spelling::values::{PerTime, Span};
 use std::path::PathBuf;
 
 use crate::policy::Policy;
-use crate::values::{PerTime, Span};
 
 #[derive(clap::Args)]
 #[command(
@@ -16,6 +16,10 @@ Examples:
   redrive work --http https://api.example.com/orders --input orders.jsonl --rate 50/s --until-empty"
 )]
 pub(crate) struct Args {
+    /// Also serve the dashboard, the HTTP API and the metrics, at HOST:PORT or a port on loopback
+    #[cfg(feature = "web")]
+    #[arg(long, value_name = "ADDRESS")]
+    pub(super) listen: Option<String>,
     #[command(flatten)]
     pub(super) handler: HandlerArgs,
     #[command(flatten)]

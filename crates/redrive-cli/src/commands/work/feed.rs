@@ -7,9 +7,9 @@ use std::path::Path;
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use redrive::Client;
+use redrive::spelling::line::{self, LONGEST_LINE, Options};
 use sha2::{Digest, Sha256};
 
-use crate::input::messages::{self, LONGEST_LINE, Options};
 use crate::input::{self, Spool};
 use crate::invalid;
 use crate::output::{counted, progress};
@@ -26,7 +26,7 @@ pub(super) struct Input<'a> {
 impl<'a> Input<'a> {
     pub(super) fn check(path: &'a Path, type_name: &'a str) -> Result<Self> {
         let spool = Spool::check(path, LONGEST_LINE, |line| {
-            messages::read(line, Some(type_name), &Options::default()).map(drop)
+            line::read(line, Some(type_name), &Options::default()).map(drop)
         })?;
         Ok(Self { path, type_name, spool, count: 0, hash: Sha256::new() })
     }

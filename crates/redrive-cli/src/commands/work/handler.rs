@@ -3,10 +3,10 @@
 use anyhow::Result;
 use redrive::Handler;
 use redrive::handler::{Exec, Pipe};
+use redrive::spelling::values::Set;
 
 use super::args::HandlerArgs;
 use crate::commands::publish::destination;
-use crate::values::{self, Set};
 use crate::{config, invalid};
 
 impl HandlerArgs {
@@ -19,7 +19,7 @@ impl HandlerArgs {
             publish: self.publish.clone(),
             recycle_after: self.recycle_after,
             method: self.method.clone(),
-            headers: self.header.iter().map(|header| values::header(header)).collect::<Result<_>>()?,
+            headers: self.header.iter().map(|header| crate::input::header(header)).collect::<Result<_>>()?,
             // It may come from the environment, and be meant for another worker.
             secret: self.secret.clone().filter(|_| self.http.is_some()),
             done_on: self.done_on.clone(),
@@ -36,7 +36,7 @@ impl HandlerArgs {
 }
 
 /// The part that runs attempts, with no queue, types or policy yet.
-pub(super) fn build(settings: &config::Handler) -> Result<Handler> {
+pub(crate) fn build(settings: &config::Handler) -> Result<Handler> {
     let (kind, handler) = match (&settings.exec, &settings.pipe, &settings.http, &settings.publish) {
         (Some(command), None, None, None) => ("exec", exec(command, settings)?),
         (None, Some(command), None, None) => ("pipe", pipe(command, settings)),

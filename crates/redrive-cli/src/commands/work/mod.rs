@@ -2,7 +2,7 @@
 
 mod args;
 mod feed;
-mod handler;
+pub(super) mod handler;
 mod setup;
 mod source;
 
@@ -11,12 +11,12 @@ use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use redrive::{Client, Summary};
+use redrive::{Client, Summary, Worker};
 
 pub(crate) use self::args::Args;
 use self::feed::Input;
 use self::setup::Setup;
-use super::App;
+use super::{App, alerts};
 use crate::invalid;
 use crate::output::{counted, note, number, progress, span};
 
@@ -30,15 +30,35 @@ pub(super) async fn run(app: &mut App, args: Args) -> Result<()> {
         None => None,
     };
     let client = app.connect().await?;
-    let worker = setup.apply(client.worker())?;
+    let (worker, own_url) = (setup.apply(client.worker())?, None::<String>);
+    #[cfg(feature = "web")]
+    let (site, worker, own_url) = match &args.listen {
+        None => (None, worker, own_url),
+        Some(address) => {
+            let site = super::serve::Site::bind(&client, address).await?;
+            note(format_args!("The dashboard is at {}", site.link));
+            let (worker, url) = (site.dashboard.measure(worker), site.url.clone());
+            (Some(site), worker, Some(url))
+        }
+    };
+    let worker = alerts::build(&app.file, own_url.as_deref())?.into_iter().fold(worker, Worker::alert);
+    worker.check()?;
     if let Some((queue, input)) = input {
         input.send(&client, queue).await?;
     }
 
     let start = Instant::now();
     let shutdown = tokio::time::sleep(batch.max_time.map_or(Duration::MAX, |time| time.0));
+    let work = worker.run_until_signal_or(shutdown);
+    #[cfg(feature = "web")]
+    let work = async {
+        match site {
+            Some(site) => site.serve_during(work).await,
+            None => work.await,
+        }
+    };
     let summary = tokio::select! {
-        summary = worker.run_until_signal_or(shutdown) => summary?,
+        summary = work => summary?,
         never = show_progress(&client, &setup.queues), if batch.until_empty && std::io::stderr().is_terminal() => match never {},
     };
     let took = start.elapsed();

@@ -4,15 +4,15 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 use redrive::broker::{Destination, Source};
+use redrive::spelling::line::Options;
+use redrive::spelling::values::Set;
 use redrive::{Breaker, DEFAULT_QUEUE, Handler, NewMessage, Queue, Schedule, Worker};
 use serde_json::Value;
 
 use super::args::Args;
 use super::{handler, source};
 use crate::config::{self, Loaded};
-use crate::input::messages::Options;
 use crate::invalid;
-use crate::values::Set;
 
 pub(super) struct Setup<'a> {
     args: &'a Args,
@@ -154,7 +154,6 @@ impl<'a> Setup<'a> {
             .set(args.flow.grace.or(table.grace).map(|grace| grace.0), Worker::grace)
             .set(args.batch.max_messages, Worker::max_messages)
             .set(args.batch.until_empty.then_some(()), |worker, ()| worker.until_empty());
-        worker.check()?;
         Ok(worker)
     }
 }

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use redrive::broker::Source;
+use redrive::spelling::values::Set;
 
 use crate::config::{self, Start};
 use crate::invalid;
-use crate::values::Set;
 
 pub(super) fn build(name: &str, settings: &config::Source) -> Result<Source> {
     let url = settings.url.as_ref().ok_or_else(|| invalid("give its url"))?;

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::ops::Deref;
-use std::sync::LazyLock;
 
 use redrive_testbed::TestStore;
 
@@ -10,12 +9,6 @@ use crate::rig::*;
 
 pub(super) const HANDLER: &str = "pipe = 'python3 handler.py'";
 pub(super) const PHP: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cli/brokers/php");
-
-pub(super) fn block_on<T>(future: impl Future<Output = T>) -> T {
-    static RUNTIME: LazyLock<tokio::runtime::Runtime> =
-        LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
-    RUNTIME.block_on(future)
-}
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Wire {

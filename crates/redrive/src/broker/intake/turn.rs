@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use crate::Result;
-use crate::store::{Condition, Store};
+use crate::store::Store;
 
 pub(super) struct Turn<'a> {
     store: &'a dyn Store,
@@ -32,8 +32,7 @@ impl<'a> Turn<'a> {
     }
 
     async fn swap(&self, old: Option<Vec<u8>>, new: Vec<u8>) -> bool {
-        let condition = Condition::Mark { name: self.mark.clone(), old, new };
-        matches!(self.store.admit(self.queue, Vec::new(), Some(condition)).await, Ok(Some(_)))
+        self.store.swap_mark(self.queue, &self.mark, old, new).await.unwrap_or(false)
     }
 
     async fn renew(&self, old: Option<Vec<u8>>) -> bool {

@@ -177,10 +177,10 @@ impl Store for Postgres {
 
     async fn queues(&self) -> Result<Vec<QueueCounts>> {
         let counts = |row: &PgRow| {
-            let (name, paused, waiting, ready, running, dead, oldest_ready, done, discarded, retried) =
+            let (name, paused, waiting, ready, running, dead, oldest_ready, done, discarded, retried, died) =
                 columns(row)?;
-            let [waiting, ready, running, dead, done, discarded, retried] =
-                [waiting, ready, running, dead, done, discarded, retried].map(i64::unsigned_abs);
+            let [waiting, ready, running, dead, done, discarded, retried, died] =
+                [waiting, ready, running, dead, done, discarded, retried, died].map(i64::unsigned_abs);
             Ok(QueueCounts {
                 name,
                 paused,
@@ -192,6 +192,7 @@ impl Store for Postgres {
                 done,
                 discarded,
                 retried,
+                died,
             })
         };
         self.read(self.call("counts").maybe(self.clock.manual_now()), counts).await
@@ -264,6 +265,18 @@ impl Store for Postgres {
             .values(each().map(|message| message.failed_at))
             .deaths(&deaths);
         Ok(self.one::<(i64,)>(call).await?.0 as u64)
+    }
+
+    async fn hasten(&self, queue: &str, messages: Vec<Shelved>) -> Result<u64> {
+        let each = || messages.iter();
+        let call = self
+            .on_queue("hasten", queue)
+            .values(each().map(|message| message.seq))
+            .values(each().map(|message| message.due))
+            .values(each().map(|message| message.place));
+        let (moved,): (i64,) = self.one(call).await?;
+        self.listener.bells.ring(queue);
+        Ok(moved as u64)
     }
 
     async fn groups(&self, queue: &str, Period { from, to }: Period) -> Result<Groups> {

@@ -157,9 +157,10 @@ impl Store for Redis {
 
     async fn queues(&self) -> Result<Vec<QueueCounts>> {
         let mut names: Vec<String> = self.server.call(self.on_store("queues")).await?;
+        names.retain(|name| name != NO_QUEUE);
         names.sort();
         let count = |name: String| async {
-            let (paused, waiting, ready, running, dead, oldest_ready, done, discarded, retried) =
+            let (paused, waiting, ready, running, dead, oldest_ready, done, discarded, retried, died) =
                 self.server.call(self.on_queue(&name, "counts")).await?;
             Ok(QueueCounts {
                 name,
@@ -172,6 +173,7 @@ impl Store for Redis {
                 done,
                 discarded,
                 retried,
+                died,
             })
         };
         try_join_all(names.into_iter().map(count)).await
@@ -219,6 +221,14 @@ impl Store for Redis {
                 .arg(slot)
                 .arg(codec::death_at(&message.death, message.failed_at))
                 .arg(&message.progress)
+        });
+        self.server.call(call).await
+    }
+
+    async fn hasten(&self, queue: &str, messages: Vec<Shelved>) -> Result<u64> {
+        let call = messages.iter().fold(self.on_queue(queue, "hasten"), |call, message| {
+            call.arg(&message.id.as_bytes()[..])
+                .arg([message.due, message.place, message.seq].map(i64::to_be_bytes).concat())
         });
         self.server.call(call).await
     }

@@ -9,7 +9,7 @@ use crate::time::Micros;
 type Position = [i64; 4];
 
 pub(super) fn queues(tx: &Tx) -> Sql<Vec<QueueCounts>> {
-    let names: Vec<(String,)> = tx.all("SELECT name FROM queues ORDER BY name", [])?;
+    let names: Vec<(String,)> = tx.all("SELECT name FROM queues WHERE name <> '' ORDER BY name", [])?;
     names.iter().map(|(name,)| Queue::load(tx, name)?.counts(name)).collect()
 }
 
@@ -36,6 +36,7 @@ impl Queue<'_> {
             done: state.done as u64,
             discarded: state.discarded as u64,
             retried: state.retried as u64,
+            died: state.died as u64,
         })
     }
 

@@ -101,8 +101,9 @@ impl Queue<'_> {
             let first = self.tx.maybe("SELECT failed_at FROM dead WHERE group_row = ? AND failed_at BETWEEN ? AND ? ORDER BY failed_at LIMIT 1", within)?;
             let last = self.tx.maybe("SELECT failed_at FROM dead WHERE group_row = ? AND failed_at BETWEEN ? AND ? ORDER BY failed_at DESC LIMIT 1", within)?;
             let (Some(first), Some(last)) = (first, last) else { continue };
-            let count = match (from, to) {
-                (Micros::MIN, Micros::MAX) => letters,
+            let outside = "SELECT EXISTS (SELECT 1 FROM dead WHERE group_row = ?1 AND failed_at < ?2) OR EXISTS (SELECT 1 FROM dead WHERE group_row = ?1 AND failed_at > ?3)";
+            let count = match self.tx.number(outside, within)? {
+                0 => letters,
                 _ => self.tx.number(
                     "SELECT count(*) FROM dead WHERE group_row = ? AND failed_at BETWEEN ? AND ?",
                     within,

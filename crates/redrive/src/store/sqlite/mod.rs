@@ -143,6 +143,13 @@ impl Store for Sqlite {
         .await
     }
 
+    async fn hasten(&self, queue: &str, messages: Vec<Shelved>) -> Result<u64> {
+        self.change(queue, move |queue| {
+            messages.iter().map(|message| queue.hasten(message).map(u64::from)).sum()
+        })
+        .await
+    }
+
     async fn groups(&self, queue: &str, period: Period) -> Result<Groups> {
         self.view(queue, move |queue| queue.groups(period)).await
     }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::tx::{Sql, Tx};
 use crate::Id;
-use crate::store::{GroupId, Seq, Stored};
+use crate::store::{GroupId, Seq, Shelved, Stored};
 use crate::time::Micros;
 
 /// The changing part of a row of `queues`.
@@ -200,6 +200,16 @@ impl<'a> Queue<'a> {
         *count += 1;
         self.stir();
         Ok(())
+    }
+
+    pub(super) fn hasten(&mut self, &Shelved { seq, due, place, .. }: &Shelved) -> Sql<bool> {
+        let sql =
+            "DELETE FROM waiting WHERE (queue, due, place, seq) = (?, ?, ?, ?) AND due > ? RETURNING rank";
+        let Some(rank) = self.tx.maybe(sql, [self.id, due, place, seq, self.tx.now])? else {
+            return Ok(false);
+        };
+        self.state.waiting -= 1;
+        self.shelve(Slot { rank, due: self.tx.now, place, seq }).map(|()| true)
     }
 
     pub(super) fn set_progress(&self, seq: Seq, progress: &[u8]) -> Sql<()> {

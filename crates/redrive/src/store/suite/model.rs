@@ -224,6 +224,7 @@ impl Model {
             running: count(|at| matches!(at, Where::Running(_))),
             dead: count(|at| matches!(at, Where::Dead { .. })),
             oldest_ready: ready.iter().map(|item| self.now - item.due).max(),
+            died: self.deaths as u64,
             ..self.totals.clone()
         }
     }

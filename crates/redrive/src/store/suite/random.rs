@@ -103,7 +103,8 @@ impl<'a> Driver<'a> {
             }
             68..72 => self.renew().await,
             72..80 => self.recover().await,
-            80..86 => self.cancel().await,
+            80..84 => self.cancel().await,
+            84..86 => self.hasten().await,
             86..94 => self.revive_or_delete().await,
             94..98 => self.compare_all().await,
             roll => self.pause(roll == 98 && !self.model.totals.paused).await,
@@ -244,6 +245,28 @@ impl<'a> Driver<'a> {
                 Some(stored)
             }
         }
+    }
+
+    async fn hasten(&mut self) {
+        let (mut batch, mut expected) = (Vec::new(), Vec::new());
+        for item in self.model.items.sample(&mut self.random, 8).cloned().collect::<Vec<_>>() {
+            let Some(stored) = self.find(&item).await else { continue };
+            let due = stored.due + self.one_of(&[0, 0, 0, -1]);
+            batch.push(Shelved { seq: stored.seq, id: item.id, due, place: stored.place });
+            let waits = item.at == Where::Queued && !self.model.is_blocked(&item) && due > self.model.now;
+            expected.extend((waits && due == item.due).then_some(item.id));
+        }
+        self.model
+            .items
+            .iter_mut()
+            .filter(|item| expected.contains(&item.id))
+            .for_each(|item| item.due = self.model.now);
+        assert_eq!(
+            self.rig.hasten(&self.queue, batch).await.unwrap(),
+            expected.len() as u64,
+            "{}",
+            self.queue
+        );
     }
 
     async fn cancel(&mut self) {

@@ -156,3 +156,19 @@ BEGIN
     PERFORM save(bury(leave(q, now_, fronts), now_, refs, death_of, failed_ats, deaths));
     RETURN coalesce(cardinality(refs), 0);
 END $$;
+
+CREATE FUNCTION hasten(name_ text, manual bigint, seqs bigint[], dues bigint[], places bigint[]) RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    q queues := take(name_, false); now_ bigint := clock(manual); refs ref[];
+BEGIN
+    WITH gone AS (
+        DELETE FROM waiting WHERE ctid = ANY (ARRAY(
+            SELECT (SELECT ctid FROM waiting WHERE (queue, due, place, seq) = (q.id, due_, place_, seq_))
+            FROM unnest(seqs, dues, places) AS h (seq_, due_, place_) WHERE due_ > now_
+        )) RETURNING (seq, now_, place, rank, size, extra, order_key, key_row)::ref AS r
+    )
+    SELECT ARRAY(SELECT r FROM gone) INTO refs;
+    q.waiting := q.waiting - cardinality(refs);
+    PERFORM save(shelve(q, now_, refs));
+    RETURN cardinality(refs);
+END $$;

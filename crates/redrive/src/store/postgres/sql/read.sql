@@ -31,12 +31,12 @@ END $$;
 
 -- What lies in the inbox counts as if it had been admitted.
 CREATE FUNCTION counts(manual bigint)
-RETURNS TABLE (name_ text, paused_ boolean, waiting_ bigint, ready_ bigint, running_ bigint, dead_ bigint, oldest bigint, done_ bigint, discarded_ bigint, retried_ bigint)
+RETURNS TABLE (name_ text, paused_ boolean, waiting_ bigint, ready_ bigint, running_ bigint, dead_ bigint, oldest bigint, done_ bigint, discarded_ bigint, retried_ bigint, died_ bigint)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     now_ bigint := clock(manual); q queues; fallen_due bigint; first_due bigint; rank_ int;
 BEGIN
-    FOR name_ IN SELECT name FROM queues UNION SELECT queue FROM inbox ORDER BY 1 LOOP
+    FOR name_ IN SELECT name FROM queues WHERE name <> '' UNION SELECT queue FROM inbox ORDER BY 1 LOOP
         q := look(name_);
         SELECT count(*) FILTER (WHERE due > now_), count(*) FILTER (WHERE due <= now_), min(due) FILTER (WHERE due <= now_)
         INTO waiting_, ready_, oldest FROM inbox WHERE queue = name_;
@@ -53,7 +53,7 @@ BEGIN
         END LOOP;
         RETURN QUERY SELECT name_, coalesce(q.paused, false), waiting_ + coalesce(q.blocked + q.waiting, 0) - fallen_due,
             ready_ + coalesce(q.ready, 0) + fallen_due, coalesce(q.running, 0), coalesce(q.dead, 0), now_ - oldest,
-            coalesce(q.done, 0), coalesce(q.discarded, 0), coalesce(q.retried, 0);
+            coalesce(q.done, 0), coalesce(q.discarded, 0), coalesce(q.retried, 0), coalesce(q.died, 0);
     END LOOP;
 END $$;
 
@@ -114,12 +114,14 @@ END $$;
 CREATE FUNCTION list_groups(name_ text, from_ bigint, to_ bigint)
 RETURNS TABLE (serial_ bigint, family_ bigint, cause_ bigint, label_ bytea, count_ bigint, first_ bigint, last_ bigint) LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    q queues := look(name_); is_all boolean := from_ IS NULL AND to_ IS NULL;
+    q queues := look(name_);
 BEGIN
     from_ := coalesce(from_, -9223372036854775807);
     to_ := coalesce(to_, 9223372036854775807);
     RETURN QUERY SELECT q.died, family, cause, label,
-        CASE WHEN is_all THEN letters ELSE (SELECT count(*) FROM dead WHERE group_row = g.id AND failed_at BETWEEN from_ AND to_) END, a.failed_at, z.failed_at
+        CASE WHEN (SELECT failed_at FROM dead WHERE group_row = g.id AND failed_at < from_ ORDER BY failed_at DESC LIMIT 1) IS NULL
+            AND (SELECT failed_at FROM dead WHERE group_row = g.id AND failed_at > to_ ORDER BY failed_at LIMIT 1) IS NULL
+        THEN letters ELSE (SELECT count(*) FROM dead WHERE group_row = g.id AND failed_at BETWEEN from_ AND to_) END, a.failed_at, z.failed_at
     FROM groups g,
         LATERAL (SELECT failed_at FROM dead WHERE group_row = g.id AND failed_at BETWEEN from_ AND to_ ORDER BY failed_at LIMIT 1) a,
         LATERAL (SELECT failed_at FROM dead WHERE group_row = g.id AND failed_at BETWEEN from_ AND to_ ORDER BY failed_at DESC LIMIT 1) z

@@ -106,3 +106,16 @@ function ops.cancel()
   end
   return cancelled
 end
+
+function ops.hasten()
+  local moved = 0
+  while taken < #ARGV do
+    local ref, slot = ref_of(arg()), arg()
+    if ref and sub(ref, 3, 26) == slot and read('>I8', slot) > now and call('ZREM', P .. 'waiting', sub(ref, 3, 10) .. ref) == 1 then
+      local rank, _, middle, more = read('>c2c8c36I4', ref)
+      shelve(remember(pack('>c2I8c36I4', rank, now, middle, math.max(more, 1)) .. sub(ref, 51)))
+      moved = moved + 1
+    end
+  end
+  return moved
+end

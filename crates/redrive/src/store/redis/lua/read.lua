@@ -17,7 +17,7 @@ function ops.counts()
   end
   local waiting = call('ZCARD', P .. 'waiting') + call('ZCARD', P .. 'blocked') - fallen_due
   local ready, dead = call('ZCARD', P .. 'ready') + fallen_due, call('HLEN', P .. 'dead')
-  return { state.paused, waiting, ready, state.running, dead, oldest and now - oldest, state.done, state.discarded, state.retried }
+  return { state.paused, waiting, ready, state.running, dead, oldest and now - oldest, state.done, state.discarded, state.retried, state.died }
 end
 
 -- Returns the time, the messages, and the last one's member if there may be more.

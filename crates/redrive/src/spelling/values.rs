@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use jiff::civil::{Date, DateTime};
 use jiff::{SignedDuration, Timestamp};
-use redrive::{Jitter, Rate};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
+
+use crate::{Jitter, Rate};
 
 type Parsed<T> = Result<T, String>;
 
 /// Text that a file may also give as a number.
-pub(crate) struct Text(pub(crate) String);
+pub struct Text(pub String);
 
 impl<'de> Deserialize<'de> for Text {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
@@ -33,16 +34,14 @@ impl<'de> Deserialize<'de> for Text {
 }
 
 /// Reads a setting as its flag is read.
-pub(crate) fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
-    from: D,
-) -> Result<Option<T>, D::Error> {
+pub fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(from: D) -> Result<Option<T>, D::Error> {
     Option::<Text>::deserialize(from)?.map(|text| text.0.parse().map_err(D::Error::custom)).transpose()
 }
 
 macro_rules! spelled {
     ($($name:ident($inner:ty) by $parse:expr;)*) => {$(
         #[derive(Clone, Copy, Debug, PartialEq)]
-        pub(crate) struct $name(pub(crate) $inner);
+        pub struct $name(pub $inner);
 
         impl FromStr for $name {
             type Err = String;
@@ -136,15 +135,8 @@ fn time_or_ago(text: &str) -> Parsed<[Timestamp; 2]> {
     }
 }
 
-/// Reads `NAME=VALUE`. The error does not repeat it, as the flag parser would: it may be a token.
-pub(crate) fn header(text: &str) -> anyhow::Result<(String, String)> {
-    let pair = text.split_once('=').filter(|(name, _)| !name.is_empty() && !name.contains(' '));
-    pair.map(|(name, value)| (name.into(), value.into()))
-        .ok_or_else(|| crate::invalid("a header is not NAME=VALUE; write it as --header Name=value"))
-}
-
 /// Calls a builder's method if there is a value for it.
-pub(crate) trait Set: Sized {
+pub trait Set: Sized {
     fn set<T>(self, value: Option<T>, method: impl FnOnce(Self, T) -> Self) -> Self {
         match value {
             Some(value) => method(self, value),

@@ -1,33 +1,33 @@
-//! The lines of a message file.
+//! A message as JSON: a line of a file, or the body of a request.
 
 use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use redrive::{NewMessage, limits};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use crate::values::{At, Set, Span, Text};
+use super::values::{At, Set, Span, Text};
+use crate::{NewMessage, limits};
 
 /// Room for the largest payload in base64, and for the other fields.
-pub(crate) const LONGEST_LINE: usize = limits::PAYLOAD / 3 * 4 + (1 << 20);
+pub const LONGEST_LINE: usize = limits::PAYLOAD / 3 * 4 + (1 << 20);
 
 /// What flags or a line say about a message, apart from its type and payload.
 #[derive(Clone, Default)]
-pub(crate) struct Options {
-    pub(crate) queue: Option<String>,
-    pub(crate) delay: Option<Span>,
-    pub(crate) at: Option<At>,
-    pub(crate) priority: Option<i16>,
-    pub(crate) key: Option<String>,
-    pub(crate) order_key: Option<String>,
-    pub(crate) headers: Vec<(String, String)>,
+pub struct Options {
+    pub queue: Option<String>,
+    pub delay: Option<Span>,
+    pub at: Option<At>,
+    pub priority: Option<i16>,
+    pub key: Option<String>,
+    pub order_key: Option<String>,
+    pub headers: Vec<(String, String)>,
 }
 
 impl Options {
-    pub(crate) fn apply(&self, message: NewMessage) -> NewMessage {
+    pub fn apply(&self, message: NewMessage) -> NewMessage {
         let message = (message.set(self.queue.as_ref(), NewMessage::queue))
             .set(self.delay.map(|delay| delay.0), NewMessage::delay)
             .set(self.at.map(|at| at.0), NewMessage::at)
@@ -67,7 +67,7 @@ fn even_null<'de, D: Deserializer<'de>>(from: D) -> Result<Option<&'de RawValue>
 }
 
 /// Says what is wrong with a line of JSON. `shape` says what the line should be.
-pub(crate) fn explain(error: &serde_json::Error, shape: &str) -> String {
+pub fn explain(error: &serde_json::Error, shape: &str) -> String {
     let text = error.to_string();
     let what = text.rsplit_once(" at line ").map_or(&*text, |(what, _)| what);
     // Serde would list every spelling of every field.
@@ -82,24 +82,24 @@ pub(crate) fn explain(error: &serde_json::Error, shape: &str) -> String {
 }
 
 /// With a type, the line is the payload. Without one it is a whole message, and `options` are its defaults.
-pub(crate) fn read(line: &str, type_name: Option<&str>, options: &Options) -> Result<NewMessage, String> {
+pub fn read(line: &str, type_name: Option<&str>, options: &Options) -> Result<NewMessage, String> {
+    const SHAPE: &str = r#"each line is {"type": …, "payload": …}, unless the command names a type"#;
     let message = match type_name {
         Some(type_name) => {
             serde_json::from_str::<IgnoredAny>(line).map_err(|error| explain(&error, ""))?;
             options.apply(NewMessage::new(type_name, Bytes::copy_from_slice(line.as_bytes())))
         }
-        None => read_whole(line, options)?,
+        None => read_whole(line, options, SHAPE)?,
     };
     message.check().map(|()| message).map_err(|error| error.to_string())
 }
 
-fn read_whole(line: &str, defaults: &Options) -> Result<NewMessage, String> {
-    const SHAPE: &str = r#"each line is {"type": …, "payload": …}, unless the command names a type"#;
+pub(crate) fn read_whole(line: &str, defaults: &Options, shape: &str) -> Result<NewMessage, String> {
     // Serde would also read a list as the fields in order.
     if !line.starts_with('{') {
-        return Err(format!("not a JSON object; {SHAPE}"));
+        return Err(format!("not a JSON object; {shape}"));
     }
-    let line: Line = serde_json::from_str(line).map_err(|error| explain(&error, SHAPE))?;
+    let line: Line = serde_json::from_str(line).map_err(|error| explain(&error, shape))?;
     let payload = match (line.payload, line.payload_base64) {
         (payload, None) => payload.map_or("", RawValue::get).as_bytes().to_vec(),
         (None, Some(base64)) => BASE64_STANDARD

@@ -1,0 +1,77 @@
+//! Numbers, times and errors for people to read. Users' text is never terminal control.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use thousands::Separable;
+
+/// A control character, or one that reorders the text around it.
+pub fn is_control(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Spells those out.
+pub fn plain(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        match is_control(c) {
+            true => shown.extend(c.escape_default()),
+            false => shown.push(c),
+        }
+    }
+    shown
+}
+
+/// An error on one short line. Of several lines, the last tends to say most.
+pub fn gist(kind: &str, error: &str) -> String {
+    const MOST: usize = 100;
+    let words = || error.split_whitespace().collect::<Vec<_>>().join(" ");
+    let line = if error.contains("Traceback (most recent call last)") {
+        error.lines().last().unwrap_or_default().into()
+    } else {
+        words()
+    };
+    let line = labelled(kind, &line);
+    match line.char_indices().nth(MOST) {
+        Some((end, _)) => format!("{}…", &line[..end]),
+        None => line,
+    }
+}
+
+pub fn labelled(kind: &str, error: &str) -> String {
+    match (kind, error) {
+        (_, "") => kind.into(),
+        _ if kind == "error" || error.strip_prefix(kind).is_some_and(|rest| rest.starts_with(':')) => {
+            error.into()
+        }
+        _ => format!("{kind}: {error}"),
+    }
+}
+
+pub fn number(count: u64) -> String {
+    count.separate_with_commas()
+}
+
+/// "1 message", "1,200 messages".
+pub fn counted(count: u64, thing: &str) -> String {
+    format!("{} {thing}{}", number(count), if count == 1 { "" } else { "s" })
+}
+
+/// To the second, in a form that the filters take back.
+pub fn time(time: Timestamp) -> String {
+    format!("{time:.0}")
+}
+
+/// To the millisecond below a minute, and the second above.
+pub fn span(span: Duration) -> String {
+    match span.as_millis() {
+        millis @ ..1000 => format!("{millis}ms"),
+        millis @ ..60_000 => format!("{}s", millis as f64 / 1000.0),
+        _ => humantime::format_duration(Duration::from_secs(span.as_secs())).to_string(),
+    }
+}
+
+/// Bytes as text, with those that are not UTF-8 spelled out.
+pub fn bytes(bytes: &[u8]) -> String {
+    bytes.utf8_chunks().map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii())).collect()
+}

@@ -1,0 +1,71 @@
+//! Sending one message, or a list of them.
+
+use axum::Json;
+use axum::body::Body;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::IntoResponse;
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use crate::message::TRACE_HEADERS;
+use crate::spelling::line::{self, Options};
+use crate::web::App;
+use crate::web::params::read_body;
+use crate::web::problem::{Answer, Problem};
+use crate::{Id, NewMessage, limits};
+
+pub(super) const MOST_MESSAGES: usize = 10_000;
+const SHAPE: &str = r#"a message is {"type": …, "payload": …}"#;
+
+#[derive(Serialize)]
+struct Accepted {
+    sent: usize,
+    duplicates: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    id: Option<Id>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ids: Option<Vec<Id>>,
+}
+
+fn read(json: &str, options: &Options) -> Answer<NewMessage> {
+    let message = line::read_whole(json, options, SHAPE).map_err(Problem::invalid)?;
+    let is_large = message.message.payload.len() > limits::PAYLOAD;
+    let status = if is_large { StatusCode::PAYLOAD_TOO_LARGE } else { StatusCode::BAD_REQUEST };
+    message.check().map(|()| message).map_err(|error| Problem::new(status, error.to_string()))
+}
+
+pub(super) async fn send(app: App, headers: HeaderMap, body: Body) -> Answer {
+    let body = read_body(body).await?;
+    let json = str::from_utf8(&body).map_err(|_| Problem::invalid("the body is not UTF-8"))?.trim();
+    let header = |name| Some(String::from_utf8_lossy(headers.get(name)?.as_bytes()).into_owned());
+    // The header's standard has the key in quotes, and most programs leave them out.
+    let key = header("idempotency-key").map(|key| key.trim_matches('"').to_owned());
+    let headers = TRACE_HEADERS.into_iter().filter_map(|name| Some((name.into(), header(name)?))).collect();
+    let mut options = Options { key: key.clone(), headers, ..Options::default() };
+    if !json.starts_with('[') {
+        let sent = app.client.send(read(json, &options)?).await?;
+        let (duplicates, id) = (sent.duplicate.into(), Some(sent.id));
+        return Ok(Json(Accepted { sent: 1 - duplicates, duplicates, id, ids: None }).into_response());
+    }
+
+    let items: Vec<&RawValue> =
+        serde_json::from_str(json).map_err(|error| Problem::invalid(format!("not valid JSON: {error}")))?;
+    if items.len() > MOST_MESSAGES {
+        return Err(Problem::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("a list is at most {MOST_MESSAGES} messages; split it"),
+        ));
+    }
+    let read = |(item, number): (&RawValue, usize)| {
+        options.key = key.as_ref().map(|key| format!("{key}:{number}"));
+        read(item.get(), &options).map_err(|problem| Problem {
+            message: format!("message {number}: {}", problem.message),
+            ..problem
+        })
+    };
+    let messages: Vec<_> = items.into_iter().zip(1..).map(read).collect::<Answer<_>>()?;
+    let all = app.client.send_all(messages).await?;
+    let (duplicates, ids) =
+        (all.iter().filter(|sent| sent.duplicate).count(), all.iter().map(|sent| sent.id).collect());
+    Ok(Json(Accepted { sent: all.len() - duplicates, duplicates, id: None, ids: Some(ids) }).into_response())
+}

@@ -1,0 +1,111 @@
+//! An action's preview, its start and its progress.
+
+use std::sync::atomic::Ordering;
+
+use axum::body::Body;
+use axum::response::Redirect;
+
+use super::*;
+use crate::dead::{Canary, Cause, Replayed};
+use crate::web::action::{Action, End, Order, Verb};
+use crate::web::params::{Segment, read_body};
+
+/// A preview counts no more messages than this.
+const COUNTED: u64 = 10_000;
+
+fn order(mut params: Params) -> Answer<Order> {
+    let verb = params.parse("do")?.ok_or_else(|| Problem::invalid("`do` is missing"))?;
+    Order::read(verb, params)
+}
+
+#[derive(Template)]
+#[template(path = "confirm.html")]
+struct Confirm {
+    f: Frame,
+    verb: Verb,
+    preview: Replayed,
+    is_more: bool,
+    filter: String,
+    causes: Vec<Cause>,
+    /// The queues of those that no worker serves, or that are paused.
+    idle: Vec<String>,
+    target: String,
+}
+
+pub(super) async fn confirm(app: App, visitor: Visitor, mut params: Params) -> Answer {
+    let mut chosen = order(params.clone())?;
+    let (verb, filter, mut causes) = (chosen.verb, chosen.filter.to_string(), Vec::new());
+    let is_dead = matches!(verb, Verb::Replay | Verb::Delete);
+    if is_dead {
+        causes =
+            app.client.dead(crate::Filter { limit: None, ..chosen.filter.clone() }).await?.causes().await?;
+        // Letters that die while the question stands are no part of the answer.
+        if let Some(last) = causes.iter().map(|cause| cause.last_failed_at).max() {
+            params = params.with("failed_to", format!("{last:.3}"));
+            chosen = order(params.clone())?;
+        }
+    }
+    let preview = chosen.preview(&app.client, COUNTED).await?;
+    let is_more = !is_dead && preview.matched == COUNTED;
+    if !is_dead && !is_more {
+        params = params.with("limit", preview.matched);
+    }
+    let queues =
+        app.client.stats().await?.queues.into_iter().filter(|queue| queue.workers == 0 || queue.paused);
+    let idle = queues
+        .map(|queue| queue.name)
+        .filter(|name| causes.iter().any(|cause| cause.queues.contains(name)))
+        .collect();
+    let target = link(&visitor.base, "/actions", &params);
+    let f = Frame::new(visitor, if is_dead { "/dead" } else { "/waiting" }, &params);
+    page(&Confirm { f, verb, preview, is_more, filter, causes, idle, target })
+}
+
+pub(super) async fn start(app: App, visitor: Visitor, mut params: Params, body: Body) -> Answer<Redirect> {
+    params.0.extend(Params::of_page(&read_body(body).await?).0);
+    // A browser sends each line end of a text area as CRLF.
+    params
+        .0
+        .iter_mut()
+        .filter(|(name, _)| name == "payload")
+        .for_each(|(_, text)| *text = text.replace("\r\n", "\n"));
+    let action = app.actions.start(app.client.acting_as(&visitor.who), order(params)?)?;
+    // Most are over at once, and the next page can say so.
+    let _ = tokio::time::timeout(Duration::from_millis(100), action.ended()).await;
+    Ok(Redirect::to(&format!("{}/actions/{}", visitor.base, action.id)))
+}
+
+pub(super) async fn stop(app: App, visitor: Visitor, Segment(id): Segment) -> Answer<Redirect> {
+    let action = app.actions.find(&id)?;
+    action.stop().await;
+    Ok(Redirect::to(&format!("{}/actions/{}", visitor.base, action.id)))
+}
+
+#[derive(Template)]
+#[template(path = "action.html")]
+struct Progress {
+    f: Frame,
+    action: Arc<Action>,
+    end: Option<End>,
+    total: u64,
+    progress: u64,
+    /// Of a replay: whether only its canary has gone, and the link that cancels what has yet to run.
+    in_canary: bool,
+    undo: String,
+}
+
+pub(super) async fn show(app: App, visitor: Visitor, Segment(id): Segment) -> Answer {
+    let action = app.actions.find(&id)?;
+    let (end, order) = (action.end(), &action.order);
+    let [total, progress] = [&action.total, &action.progress].map(|count| count.load(Ordering::Relaxed));
+    // A message that is not dead has no time of death to filter by.
+    let moved =
+        order.params.without(&["failed_from", "failed_to", "latest", "limit", "all"]).with("replayed", true);
+
+    let (in_canary, undo) = (
+        progress <= order.canary && order.canary > 0,
+        link(&visitor.base, "/confirm", &moved.with("do", "cancel")),
+    );
+    let f = Frame::new(visitor, "", &Params::default());
+    page(&Progress { f, action: action.clone(), end, total, progress, in_canary, undo })
+}

@@ -1,0 +1,85 @@
+//! One message, dead or not.
+
+use std::fmt::Write;
+
+use super::*;
+use crate::dead::Letter;
+use crate::web::api;
+use crate::web::params::Segment;
+use crate::{Attempt, Found, Message, Pending};
+
+/// Bytes of a payload that are shown, and that can be edited. The API gives all.
+const SHOWN: usize = 256 << 10;
+
+#[derive(Template)]
+#[template(path = "message.html")]
+struct Page<'a> {
+    f: Frame,
+    message: &'a Message,
+    history: &'a [Attempt],
+    replays: u32,
+    letter: Option<&'a Letter>,
+    pending: Option<&'a Pending>,
+    /// The forms that the payload can take, the one shown, and the payload in it.
+    views: &'a [&'a str],
+    view: &'a str,
+    payload: String,
+    is_cut: bool,
+    /// The payload, if a form can carry it unchanged.
+    editable: Option<&'a str>,
+}
+
+fn hex(bytes: &[u8]) -> String {
+    let mut dump = String::new();
+    for (row, bytes) in bytes.chunks(16).enumerate() {
+        let pairs: Vec<_> = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
+        let text = bytes.iter().map(|byte| if byte.is_ascii_graphic() { char::from(*byte) } else { '.' });
+        let _ = writeln!(dump, "{:06x}  {:47}  {}", row * 16, pairs.join(" "), String::from_iter(text));
+    }
+    dump
+}
+
+/// Indenting is by depth, so a deep payload would grow without measure. Parsing to a value bounds the depth.
+fn is_shallow_json(text: &str) -> bool {
+    serde_json::from_str::<serde_json::Value>(text).is_ok()
+}
+
+pub(super) async fn show(app: App, visitor: Visitor, Segment(id): Segment, params: Params) -> Answer {
+    let found = api::find(&app, &id).await?;
+    let (message, history, replays, letter, pending) = match &found {
+        Found::Dead(letter) => (&letter.message, &letter.history, letter.replays, Some(letter), None),
+        Found::Pending(pending) => (&pending.message, &pending.history, pending.replays, None, Some(pending)),
+    };
+    let (shown, is_cut) =
+        (&message.payload[..message.payload.len().min(SHOWN)], message.payload.len() > SHOWN);
+    let text = str::from_utf8(&message.payload).ok();
+    let views: &[_] = match text {
+        Some(text) if !is_cut && is_shallow_json(text) => &["JSON", "text", "hex"],
+        Some(_) => &["text", "hex"],
+        None => &["hex", "text"],
+    };
+    let view = views.iter().find(|view| Some(**view) == params.get("view")).unwrap_or(&views[0]);
+    let payload = match (*view, text) {
+        // It keeps the order of keys and the digits of numbers.
+        ("JSON", Some(text)) => jsonformat::format(text, jsonformat::Indentation::TwoSpace),
+        ("hex", _) => hex(shown),
+        _ => show::bytes(shown),
+    };
+    let f = Frame::new(visitor, if letter.is_some() { "/dead" } else { "/waiting" }, &Params::default());
+    let editable = text.filter(|text| !is_cut && !text.contains(is_hidden));
+    page(&Page { f, message, history, replays, letter, pending, views, view, payload, is_cut, editable })
+}
+
+impl Page<'_> {
+    fn shows(&self, view: &str) -> bool {
+        self.view == view
+    }
+
+    /// The replay and the number of the attempt before this one in the history.
+    fn before(&self, at: impl std::borrow::Borrow<usize>) -> (u32, u32) {
+        self.history[..*at.borrow()].last().map_or((0, 0), |attempt| (attempt.replay, attempt.attempt))
+    }
+    fn has_unrun_replay(&self) -> bool {
+        self.replays > self.history.last().map_or(0, |last| last.replay)
+    }
+}

@@ -1,0 +1,172 @@
+//! What a request says, whether in its query, a form or a JSON object.
+
+use std::fmt::Display;
+use std::str::FromStr;
+
+use axum::body::{Body, HttpBody};
+use axum::extract::{FromRequestParts, Path};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use bytes::Bytes;
+use serde_json::Value;
+
+use super::problem::{Answer, Problem};
+use crate::Filter;
+use crate::spelling::values::{Since, Until};
+
+/// Room for the largest payload in base64, and for more messages beside it.
+pub(super) const BODY: usize = 32 << 20;
+const MOST_IDS: usize = 1000;
+
+#[derive(Clone, Default)]
+pub(super) struct Params(pub(super) Vec<(String, String)>);
+
+pub(super) async fn read_body(body: Body) -> Answer<Bytes> {
+    let too_large = || Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "the body is over the limit of 32 MiB");
+    if body.size_hint().lower() > BODY as u64 {
+        return Err(too_large());
+    }
+    let bytes = axum::body::to_bytes(body, BODY).await.map_err(|error| match error.into_inner() {
+        error if error.is::<http_body_util::LengthLimitError>() => too_large(),
+        _ => Problem::invalid("the body was cut off"),
+    })?;
+    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).map_or_else(|| bytes.clone(), |rest| bytes.slice_ref(rest)))
+}
+
+impl Params {
+    /// A form sends its empty fields too.
+    pub(super) fn of_page(encoded: &[u8]) -> Self {
+        Self(
+            form_urlencoded::parse(encoded)
+                .into_owned()
+                .filter(|(name, value)| !value.is_empty() || name == "payload")
+                .collect(),
+        )
+    }
+
+    pub(super) fn of_json(body: &[u8]) -> Answer<Self> {
+        let fields: serde_json::Map<_, _> = serde_json::from_slice(body)
+            .map_err(|error| Problem::invalid(format!("the body is not a JSON object: {error}")))?;
+        let mut params = Self::default();
+        for (name, value) in fields {
+            let values = match value {
+                Value::Array(ids) if name == "id" && !ids.is_empty() => ids,
+                value => vec![value],
+            };
+            for value in values {
+                params.0.push(match value {
+                    Value::String(text) => (name.clone(), text),
+                    Value::Number(_) | Value::Bool(_) if name != "payload" => {
+                        (name.clone(), value.to_string())
+                    }
+                    // As from a variable that was not set. Left out, it would widen the filter.
+                    _ => {
+                        return Err(Problem::invalid(format!(
+                            "`{name}` is null, empty or of the wrong type; correct it or leave it out"
+                        )));
+                    }
+                });
+            }
+        }
+        Ok(params)
+    }
+
+    pub(super) fn get(&self, name: &str) -> Option<&str> {
+        self.0.iter().rfind(|(known, _)| known == name).map(|(_, value)| value.as_str())
+    }
+
+    pub(super) fn take(&mut self, name: &str) -> Option<String> {
+        self.0.extract_if(.., |(known, _)| known == name).last().map(|(_, value)| value)
+    }
+
+    pub(super) fn parse<T: FromStr<Err: Display>>(&mut self, name: &str) -> Answer<Option<T>> {
+        self.take(name)
+            .map(|text| text.parse().map_err(|why| Problem::invalid(format!("`{name}`: {why}"))))
+            .transpose()
+    }
+
+    pub(super) fn flag(&mut self, name: &str) -> Answer<bool> {
+        Ok(self.parse(name)?.unwrap_or(false))
+    }
+
+    /// A number that is refused past a limit.
+    pub(super) fn up_to(&mut self, name: &str, most: u64) -> Answer<Option<u64>> {
+        match self.parse(name)? {
+            Some(number) if number > most => Err(Problem::invalid(format!("`{name}` is at most {most}"))),
+            number => Ok(number),
+        }
+    }
+
+    pub(super) fn with(&self, name: &str, value: impl ToString) -> Self {
+        let mut params = self.without(&[name]);
+        params.0.push((name.into(), value.to_string()));
+        params
+    }
+
+    pub(super) fn without(&self, names: &[&str]) -> Self {
+        Self(self.0.iter().filter(|(name, _)| !names.contains(&name.as_str())).cloned().collect())
+    }
+
+    pub(super) fn query(&self) -> String {
+        form_urlencoded::Serializer::new(String::new()).extend_pairs(&self.0).finish()
+    }
+
+    /// Fails if anything has not been taken: a misspelled filter would pick too much.
+    pub(super) fn finish(self) -> Answer<()> {
+        self.0
+            .first()
+            .map_or(Ok(()), |(name, _)| Err(Problem::invalid(format!("`{name:.100}` is not known here"))))
+    }
+
+    /// Takes all that is left as a filter.
+    pub(super) fn filter(mut self) -> Answer<Filter> {
+        let ids: Vec<_> = self
+            .0
+            .extract_if(.., |(name, _)| name == "id")
+            .map(|(_, id)| id.parse())
+            .collect::<Result<_, _>>()?;
+        if ids.len() > MOST_IDS {
+            return Err(Problem::invalid(format!("give at most {MOST_IDS} ids")));
+        }
+        let filter = Filter {
+            ids,
+            key: self.take("key"),
+            queue: self.take("queue"),
+            type_name: self.take("type"),
+            handler: self.take("handler"),
+            cause: self.take("cause"),
+            reason: self.parse("reason")?,
+            search: self.take("search"),
+            failed_from: self.parse("failed_from")?.map(|Since(time)| time),
+            failed_to: self.parse("failed_to")?.map(|Until(time)| time),
+            replayed: self.flag("replayed")?,
+            latest: self.flag("latest")?,
+            limit: self.parse("limit")?,
+        };
+        self.finish().map(|()| filter)
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for Params {
+    type Rejection = std::convert::Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Self::Rejection> {
+        Ok(Self::of_page(parts.uri.query().unwrap_or_default().as_bytes()))
+    }
+}
+
+/// The part of the path that a route leaves open.
+pub(super) struct Segment(pub(super) String);
+
+impl<S: Send + Sync> FromRequestParts<S> for Segment {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Answer<Self> {
+        // An application may nest the router under a path with open parts of its own.
+        let all = Path::<Vec<String>>::from_request_parts(parts, state).await;
+        all.ok()
+            .and_then(|Path(mut all)| all.pop())
+            .map(Self)
+            .ok_or_else(|| Problem::invalid("the path is not UTF-8"))
+    }
+}
