@@ -45,7 +45,7 @@ pub(crate) fn start_logs(global: &Global) {
     };
     // Other crates' logs may hold whole URLs. Spans cost time, and would only repeat each line's own fields.
     let is_wanted = filter_fn(move |about| {
-        about.is_event() && about.target().starts_with("redrive") && *about.level() <= level
+        !about.is_span() && about.target().starts_with("redrive") && *about.level() <= level
     });
     tracing_subscriber::registry().with(lines).with(is_wanted.with_max_level_hint(level)).init();
 }

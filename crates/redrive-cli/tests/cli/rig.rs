@@ -12,7 +12,11 @@ use rustix::process::{Pid, WaitOptions, kill_process, waitpid};
 pub(crate) use serde_json::{Value, json};
 
 /// Only a test that has hung waits this long.
-const PATIENCE: Duration = Duration::from_secs(240);
+static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
+    Duration::from_secs(
+        std::env::var("REDRIVE_TEST_PATIENCE").map_or(240, |seconds| seconds.parse().unwrap()),
+    )
+});
 pub(crate) const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples");
 
 /// A `pipe` handler that runs these lines of Python for each `m`, with its `payload`, and answers `outcome`.
@@ -131,7 +135,7 @@ pub(crate) fn run(command: &mut Command) -> Output {
 pub(crate) fn until(mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
-        assert!(start.elapsed() < PATIENCE, "it never happened");
+        assert!(start.elapsed() < *PATIENCE, "it never happened");
         // A look may start a process, and must not take the machine from what it waits for.
         std::thread::sleep(
             (start.elapsed() / 4).clamp(Duration::from_millis(10), Duration::from_millis(400)),
@@ -159,7 +163,7 @@ impl Running {
     /// Waits until so many more lines have had these words.
     pub(crate) fn wait_for(&self, words: &str, count: usize) -> Vec<String> {
         let lines = std::iter::repeat_with(|| {
-            self.lines.recv_timeout(PATIENCE).unwrap_or_else(|_| panic!("no line had {words:?}"))
+            self.lines.recv_timeout(*PATIENCE).unwrap_or_else(|_| panic!("no line had {words:?}"))
         });
         lines.filter(|line| line.contains(words)).take(count).collect()
     }

@@ -86,6 +86,9 @@ impl Browser {
 
 impl Drop for Browser {
     fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("The page said:\n{}", self.text());
+        }
         let _ = block_on(self.client.clone().close());
     }
 }
@@ -137,7 +140,7 @@ fn from_an_outage_to_an_empty_list() {
     let _worker =
         on.start("work --queue payments --pipe 'python3 bank.py' --attempts 3 --delay 50ms --concurrency 2");
     // With no reload.
-    browser.check("overview", "121 dead");
+    browser.check("overview", "121\ndead");
     browser.click("121");
     browser.check("causes", "121 letters, from 2 causes");
     until(|| browser.script("return document.querySelector('use').getBBox().height") == 100);
@@ -166,7 +169,7 @@ fn from_an_outage_to_an_empty_list() {
     browser.check("replayed", "The canary passed");
 
     browser.click("Dead letters");
-    browser.click("the amount of order 900");
+    browser.click("ValueError: the amount of order 900");
     browser.click("Edit and replay");
     browser.fill("payload", "{\"order\": 900,\n\"amount\": 9}");
     browser.click("Replay with this");
