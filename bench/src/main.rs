@@ -1,18 +1,22 @@
 //! Runs each workload on each system in a process of its own, on a new store, and prints the table.
 
+mod apalis;
 #[cfg(feature = "brokers")]
 mod brokers;
 mod bullmq;
 mod ours;
 mod report;
 mod river;
+mod web;
+mod wide;
 mod workload;
 
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use clap::{Parser, ValueEnum};
-use redrive_testbed::TestStore;
+use redrive_testbed::{Proxy, TestStore};
 use serde::Serialize;
 
 use crate::report::Row;
@@ -62,6 +66,7 @@ enum System {
     Graphile,
     Bullmq,
     BullmqRs,
+    Apalis,
     /// A consumer that only reads and acknowledges
     Bare,
 }
@@ -71,9 +76,14 @@ impl System {
         let is_broker = matches!(store, Store::Amqp | Store::Kafka | Store::Sqs);
         match self {
             _ if is_broker != (workload >= Workload::Broker) => false,
-            Self::Redrive => (store, workload) != (Store::Sqs, Workload::BrokerMillion),
+            Self::Redrive => ![(Store::Sqs, Workload::BrokerMillion), (Store::Sqlite, Workload::DrainFar)]
+                .contains(&(store, workload)),
             Self::Bare => workload == Workload::Broker,
             _ if !workload.is_for_peers() => false,
+            // It retries in memory, has no replay, and picks up only by polling.
+            Self::Apalis => {
+                matches!(workload, Workload::Send | Workload::SendOne | Workload::Drain | Workload::Dead)
+            }
             Self::River => store != Store::Redis,
             // Its backoff cannot be set, and starts at seconds.
             Self::Graphile => store == Store::Postgres && workload != Workload::Storm,
@@ -101,6 +111,7 @@ fn main() -> Result<()> {
                 _ => runtime.block_on(brokers::ours(url, broker, args.stores[0], *workload))?,
             },
             System::Redrive => runtime.block_on(ours::run(url, *workload))?,
+            System::Apalis => runtime.block_on(apalis::run(url, *workload))?,
             System::River => runtime.block_on(river::run(url, *workload))?,
             System::BullmqRs => runtime.block_on(bullmq::run(url, *workload))?,
             _ => bail!("that system does not run here"),
@@ -111,15 +122,23 @@ fn main() -> Result<()> {
 
     let mut rows = Vec::new();
     for &store in &args.stores {
-        for &workload in or_all(&args.only) {
+        let is_long = |workload: &&Workload| {
+            args.only.is_empty() && matches!(workload, Workload::DrainTenMillion | Workload::Steady)
+        };
+        for &workload in or_all(&args.only).iter().filter(|workload| !is_long(workload)) {
             let systems = or_all(&args.systems).iter().filter(|system| system.runs(store, workload));
             let mut results: Vec<_> = systems.map(|system| (*system, Vec::new())).collect();
             for _ in 0..args.runs {
                 for (system, runs) in &mut results {
                     eprintln!("{} {} {}", name(&store), name(&workload), name(system));
-                    runs.push(run_once(store, *system, workload)?);
+                    match run_once(store, *system, workload) {
+                        Ok(figures) => runs.push(figures),
+                        Err(error) if *system != System::Redrive => eprintln!("  {error}, and is left out"),
+                        Err(error) => return Err(error),
+                    }
                 }
             }
+            results.retain(|(_, runs)| !runs.is_empty());
             for row in results.into_iter().map(|(system, runs)| Row::new(store, workload, system, &runs)) {
                 if args.json {
                     println!("{}", serde_json::to_string(&row)?);
@@ -141,17 +160,20 @@ fn run_once(store: Store, system: System, workload: Workload) -> Result<Figures>
         Store::Redis => TestStore::redis(),
         _ => TestStore::sqlite(),
     };
+    let far =
+        (workload == Workload::DrainFar).then(|| Proxy::delaying(store.port(), Duration::from_millis(1)));
+    let url = &far.map_or_else(|| store.url().into(), |proxy| proxy.url(store.url()));
     let mut command;
     if matches!(system, System::Graphile | System::Bullmq) {
         command = Command::new("node");
         command.args([
             &format!("{}/peers/{}.js", env!("CARGO_MANIFEST_DIR"), name(&system)),
-            store.url(),
+            url,
             &name(&workload),
         ]);
     } else {
         command = Command::new(std::env::current_exe()?);
-        command.args(["--url", store.url(), "--systems", &name(&system), "--only", &name(&workload)]);
+        command.args(["--url", url, "--systems", &name(&system), "--only", &name(&workload)]);
     }
     #[cfg(feature = "brokers")]
     let broker = (workload >= Workload::Broker).then(|| brokers::start(kind, workload)).transpose()?;

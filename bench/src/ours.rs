@@ -6,6 +6,8 @@ use anyhow::{Result, bail, ensure};
 use redrive::dead::Replay;
 use redrive::{Client, Context, Failure, Filter, NewMessage, Retry, Summary, Worker};
 
+use crate::web;
+use crate::wide::{self, STANDARD, Shape};
 use crate::workload::{self, BATCH, CONCURRENCY, Figures, Job, MESSAGES, RETRY_DELAY, Workload, with_peak};
 
 const MILLION: usize = 1_000_000;
@@ -20,6 +22,7 @@ pub async fn run(url: &str, workload: Workload) -> Result<Figures> {
     let worker = || client.worker().concurrency(CONCURRENCY);
     let succeeding = || worker().handle(|_: Job| async { Ok(()) });
     let plain = |message, _| message;
+    let shaped = |shape| wide::drain(client, url, shape);
     let keyed = |message: NewMessage, number: usize| {
         message.key(format!("order-{number}")).order_key(format!("customer-{}", number % 1000))
     };
@@ -90,6 +93,27 @@ pub async fn run(url: &str, workload: Workload) -> Result<Figures> {
             drain(client, succeeding(), MESSAGES).await
         }
         Workload::DrainMillion => with_peak(drain(client, succeeding(), MILLION).await?),
+        Workload::Pages => {
+            kill(client, MILLION).await?;
+            web::pages(client).await
+        }
+        Workload::SendHttp => {
+            let figures = web::send(client).await?;
+            expect_ready(client, MESSAGES).await.map(|()| figures)
+        }
+        Workload::DrainFew => shaped(Shape { messages: 1000, ..STANDARD }).await,
+        Workload::DrainTiny => shaped(Shape { bytes: 20, ..STANDARD }).await,
+        Workload::DrainLarge => shaped(Shape { messages: 20_000, bytes: 10_000, ..STANDARD }).await,
+        Workload::DrainHuge => shaped(Shape { messages: 500, bytes: MILLION, ..STANDARD }).await,
+        Workload::DrainSlow => shaped(Shape { handler_ms: 5, ..STANDARD }).await,
+        Workload::DrainSlower => {
+            shaped(Shape { messages: 20 * CONCURRENCY, handler_ms: 500, ..STANDARD }).await
+        }
+        Workload::DrainQueues => shaped(Shape { queues: 100, ..STANDARD }).await,
+        Workload::DrainWorkers => shaped(Shape { workers: 4, ..STANDARD }).await,
+        Workload::DrainFar => shaped(STANDARD).await,
+        Workload::DrainTenMillion => shaped(Shape { messages: 10 * MILLION, ..STANDARD }).await,
+        Workload::Steady => wide::steady(client, url, async || wide::size(url).await).await,
         Workload::Broker | Workload::BrokerMillion => bail!("that workload needs a broker"),
         Workload::Causes => {
             kill(client, MILLION).await?;

@@ -15,7 +15,7 @@ use sqlx::{PgPool, SqlitePool};
 
 use crate::workload::{self, BATCH, Figures, Job, MESSAGES, RETRY_DELAY, Workload};
 
-enum Pool {
+pub enum Pool {
     Sqlite(SqlitePool),
     Postgres(PgPool),
 }
@@ -39,10 +39,17 @@ impl RetryPolicy for Fixed {
 
 impl Pool {
     async fn connect(url: &str) -> Result<Self> {
+        let either = Self::open(url).await?;
+        match &either {
+            Self::Sqlite(pool) => _ = SqliteMigrator::new(pool.clone()).migrate_up().await?,
+            Self::Postgres(pool) => _ = PostgresMigrator::new(pool.clone()).migrate_up().await?,
+        }
+        Ok(either)
+    }
+
+    pub async fn open(url: &str) -> Result<Self> {
         if url.starts_with("postgres") {
-            let pool = PgPool::connect(url).await?;
-            PostgresMigrator::new(pool.clone()).migrate_up().await?;
-            return Ok(Self::Postgres(pool));
+            return Ok(Self::Postgres(PgPool::connect(url).await?));
         }
         let options = url
             .parse::<SqliteConnectOptions>()?
@@ -55,7 +62,6 @@ impl Pool {
             .acquire_timeout(Duration::from_secs(600))
             .connect_with(options)
             .await?;
-        SqliteMigrator::new(pool.clone()).migrate_up().await?;
         Ok(Self::Sqlite(pool))
     }
 

@@ -12,7 +12,7 @@ pub const MESSAGES: usize = 100_000;
 pub const BATCH: usize = 1000;
 pub const CONCURRENCY: usize = 256;
 pub const RETRY_DELAY: Duration = Duration::from_millis(10);
-const SENDERS: usize = 64;
+pub const SENDERS: usize = 64;
 const PICKUPS: usize = 300;
 
 #[derive(Clone, Copy, PartialEq, PartialOrd, Serialize, ValueEnum)]
@@ -48,6 +48,32 @@ pub enum Workload {
     DrainMillion,
     /// Connect and list the causes of 1,000,000 dead letters
     Causes,
+    /// The slowest page of the dashboard, with 1,000,000 dead letters
+    Pages,
+    /// 64 connections to the HTTP API, each awaiting one send at a time
+    SendHttp,
+    /// Drain only 1,000
+    DrainFew,
+    /// Drain payloads of 20 bytes
+    DrainTiny,
+    /// Drain 20,000 payloads of 10 kB
+    DrainLarge,
+    /// Drain 500 payloads of 1 MB
+    DrainHuge,
+    /// Drain with handlers that take 5 ms
+    DrainSlow,
+    /// Drain 5,120 with handlers that take 500 ms
+    DrainSlower,
+    /// Drain 100 queues
+    DrainQueues,
+    /// Drain with 4 workers
+    DrainWorkers,
+    /// Drain with 1 ms each way between worker and server
+    DrainFar,
+    /// Drain 10,000,000. It runs only if named
+    DrainTenMillion,
+    /// Send and drain at once for ten minutes. It runs only if named
+    Steady,
     /// From a full broker to done
     Broker,
     /// The same with 1,000,000 messages

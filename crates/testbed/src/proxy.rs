@@ -4,6 +4,7 @@ use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 /// Stands in front of a server.
 pub struct Proxy {
@@ -16,6 +17,11 @@ pub struct Proxy {
 impl Proxy {
     /// Starts it, for the server on this port. It runs until the process ends.
     pub fn new(port: u16) -> Self {
+        Self::delaying(port, Duration::ZERO)
+    }
+
+    /// One that holds everything back for so long, each way.
+    pub fn delaying(port: u16, delay: Duration) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let proxy = Self {
             ports: (port, listener.local_addr().unwrap().port()),
@@ -31,7 +37,7 @@ impl Proxy {
                     [(client.try_clone().unwrap(), server.try_clone().unwrap()), (server, client)]
                 {
                     let (era, born) = (era.clone(), era.load(Ordering::SeqCst));
-                    std::thread::spawn(move || carry(from, to, || era.load(Ordering::SeqCst) == born));
+                    std::thread::spawn(move || carry(from, to, delay, || era.load(Ordering::SeqCst) == born));
                 }
             }
         });
@@ -54,11 +60,18 @@ impl Proxy {
     }
 }
 
-fn carry(mut from: TcpStream, mut to: TcpStream, is_live: impl Fn() -> bool) {
-    let mut chunk = vec![0; 1 << 16];
+fn carry(mut from: TcpStream, mut to: TcpStream, delay: Duration, is_live: impl Fn() -> bool) {
+    let (read, chunks) = std::sync::mpsc::channel();
+    std::thread::spawn(move || {
+        let mut chunk = vec![0; 1 << 16];
+        while let Ok(count @ 1..) = from.read(&mut chunk)
+            && read.send((Instant::now() + delay, chunk[..count].to_vec())).is_ok()
+        {}
+    });
     let _ = to.set_nodelay(true);
-    while let Ok(count @ 1..) = from.read(&mut chunk) {
-        if is_live() && to.write_all(&chunk[..count]).is_err() {
+    for (due, chunk) in chunks {
+        std::thread::sleep(due.saturating_duration_since(Instant::now()));
+        if is_live() && to.write_all(&chunk).is_err() {
             break;
         }
     }
