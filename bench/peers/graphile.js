@@ -30,7 +30,8 @@ await main(async (connectionString) => {
     replay: async () => {
       const ids = (await query(`SELECT id FROM ${jobs} WHERE attempts >= max_attempts`)).map((row) => row.id);
       for (let first = 0; first < ids.length; first += BATCH) {
-        await utils.rescheduleJobs(ids.slice(first, first + BATCH), { attempts: 0, runAt: new Date() });
+        // rescheduleJobs takes attempts of 0 for none given.
+        await query(`SELECT count(*) FROM graphile_worker.reschedule_jobs('{${ids.slice(first, first + BATCH)}}', now(), attempts => 0)`);
       }
     },
   };

@@ -4,6 +4,7 @@ mod apalis;
 #[cfg(feature = "brokers")]
 mod brokers;
 mod bullmq;
+mod cli;
 mod ours;
 mod report;
 mod river;
@@ -53,6 +54,8 @@ enum Store {
     Sqlite,
     Postgres,
     Redis,
+    /// The binary, on SQLite
+    Cli,
     Amqp,
     Kafka,
     Sqs,
@@ -67,7 +70,7 @@ enum System {
     Bullmq,
     BullmqRs,
     Apalis,
-    /// A consumer that only reads and acknowledges
+    /// A loop that only feeds the handler, or only reads and acknowledges
     Bare,
 }
 
@@ -75,10 +78,14 @@ impl System {
     fn runs(self, store: Store, workload: Workload) -> bool {
         let is_broker = matches!(store, Store::Amqp | Store::Kafka | Store::Sqs);
         match self {
-            _ if is_broker != (workload >= Workload::Broker) => false,
+            _ if is_broker != (workload >= Workload::Broker)
+                || (store == Store::Cli) != workload.is_for_binary() =>
+            {
+                false
+            }
             Self::Redrive => ![(Store::Sqs, Workload::BrokerMillion), (Store::Sqlite, Workload::DrainFar)]
                 .contains(&(store, workload)),
-            Self::Bare => workload == Workload::Broker,
+            Self::Bare => (Workload::Pipe..=Workload::Broker).contains(&workload),
             _ if !workload.is_for_peers() => false,
             // It retries in memory, has no replay, and picks up only by polling.
             Self::Apalis => {
@@ -110,6 +117,8 @@ fn main() -> Result<()> {
                 System::Bare => runtime.block_on(brokers::bare(broker, args.stores[0], *workload))?,
                 _ => runtime.block_on(brokers::ours(url, broker, args.stores[0], *workload))?,
             },
+            System::Bare => runtime.block_on(cli::bare(*workload))?,
+            System::Redrive if workload.is_for_binary() => runtime.block_on(cli::ours(url, *workload))?,
             System::Redrive => runtime.block_on(ours::run(url, *workload))?,
             System::Apalis => runtime.block_on(apalis::run(url, *workload))?,
             System::River => runtime.block_on(river::run(url, *workload))?,

@@ -114,7 +114,7 @@ pub async fn run(url: &str, workload: Workload) -> Result<Figures> {
         Workload::DrainFar => shaped(STANDARD).await,
         Workload::DrainTenMillion => shaped(Shape { messages: 10 * MILLION, ..STANDARD }).await,
         Workload::Steady => wide::steady(client, url, async || wide::size(url).await).await,
-        Workload::Broker | Workload::BrokerMillion => bail!("that workload needs a broker"),
+
         Workload::Causes => {
             kill(client, MILLION).await?;
             let start = Instant::now();
@@ -123,6 +123,7 @@ pub async fn run(url: &str, workload: Workload) -> Result<Figures> {
             ensure!(causes.len() == 5 && causes.iter().all(|cause| cause.count as usize == MILLION / 5));
             Ok(figures)
         }
+        _ => bail!("that workload is not the library's"),
     }
 }
 

@@ -21,7 +21,7 @@ async fn serve(client: &Client) -> Result<SocketAddr> {
 }
 
 /// A full client would take as much of the machine as the server does.
-async fn ask(stream: &mut BufReader<TcpStream>, line: &str, body: &str) -> Result<()> {
+pub async fn ask(stream: &mut BufReader<TcpStream>, line: &str, body: &str) -> Result<()> {
     let head = format!(
         "{line} HTTP/1.1\r\nHost: bench\r\nAuthorization: Bearer bench\r\nContent-Length: {}",
         body.len()

@@ -74,6 +74,22 @@ pub enum Workload {
     DrainTenMillion,
     /// Send and drain at once for ten minutes. It runs only if named
     Steady,
+    /// `redrive send` of one message
+    SendCommand,
+    /// `redrive send --file` of 1,000,000
+    SendFile,
+    /// `redrive dead export` of 1,000,000
+    Export,
+    /// `redrive dead replay` of 1,000,000
+    ReplayCommand,
+    /// An idle worker's CPU time in a second
+    Idle,
+    /// A Python pipe handler
+    Pipe,
+    /// An HTTP endpoint
+    Http,
+    /// 5,000 runs of `cat`
+    Exec,
     /// From a full broker to done
     Broker,
     /// The same with 1,000,000 messages
@@ -81,6 +97,10 @@ pub enum Workload {
 }
 
 impl Workload {
+    pub fn is_for_binary(self) -> bool {
+        (Self::SendCommand..=Self::Exec).contains(&self)
+    }
+
     pub fn is_for_peers(self) -> bool {
         self <= Self::Pickup
     }

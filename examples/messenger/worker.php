@@ -43,8 +43,8 @@ function failure(Throwable $error): array
         if ($cause instanceof RecoverableExceptionInterface) {
             $hasDelay = method_exists($cause, 'getRetryDelay');
             $delay = $hasDelay ? (new ReflectionMethod($cause, 'getRetryDelay'))->invoke($cause) : null;
-            // Messenger retries these without end.
-            $answer = ['outcome' => 'snooze', 'after_ms' => $delay];
+            // One that names its own delay spends no attempt.
+            $answer = ['outcome' => $delay === null ? 'retry' : 'snooze', 'after_ms' => $delay];
             break;
         }
         if (!$cause instanceof UnrecoverableExceptionInterface && !$cause instanceof MessageDecodingFailedException) {

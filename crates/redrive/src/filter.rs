@@ -43,6 +43,8 @@ pub struct Filter {
     pub failed_from: Option<Timestamp>,
     /// Failed at or before this millisecond.
     pub failed_to: Option<Timestamp>,
+    /// Sent at or before this millisecond. For messages that are not dead.
+    pub sent_to: Option<Timestamp>,
     /// Only replayed letters that have not yet run. For messages that are not dead.
     pub replayed: bool,
     /// Starts from the latest failure, not the oldest. For dead letters only.
@@ -132,7 +134,7 @@ impl Filter {
     }
 
     setters!(key: impl Into<String>, queue: impl Into<String>, type_name: impl Into<String>, handler: impl Into<String>);
-    setters!(cause: impl Into<String>, reason: Reason, search: impl Into<String>, failed_from: Timestamp, failed_to: Timestamp, limit: u64);
+    setters!(cause: impl Into<String>, reason: Reason, search: impl Into<String>, failed_from: Timestamp, failed_to: Timestamp, sent_to: Timestamp, limit: u64);
 
     /// Sets [`latest`](#structfield.latest).
     pub fn latest(self) -> Self {
@@ -206,7 +208,8 @@ impl Filter {
             subject.handler,
             subject.cause.as_deref(),
             subject.reason,
-        ) && (!self.replayed || subject.reason.is_some())
+        ) && self.sent_to.is_none_or(|last| subject.message.sent_at <= last)
+            && (!self.replayed || subject.reason.is_some())
             && (self.key.is_none() || self.key == subject.message.key)
             && (self.failed_from.or(self.failed_to).is_none() || subject.failed_at.is_some_and(in_period))
             && self.search.as_deref().is_none_or(|text| subject.holds_text(text))
@@ -227,6 +230,7 @@ impl fmt::Display for Filter {
             ("search", self.search.clone()),
             ("failed_from", time(self.failed_from)),
             ("failed_to", time(self.failed_to)),
+            ("sent_to", time(self.sent_to)),
             ("replayed", self.replayed.then(|| "true".into())),
             ("latest", self.latest.then(|| "true".into())),
             ("limit", self.limit.map(|limit| limit.to_string())),

@@ -77,14 +77,20 @@ impl Client {
         let number = self.append(action, what).await;
         let result = work.await?;
         let count = count(&result);
-        let finish = |number| {
-            self.change_page(HEAD, move |page| {
+        let finish = async {
+            let number = number?;
+            let set = |page: &mut Vec<LogEntry>| {
                 page.iter_mut()
                     .filter(|entry| entry.number == number)
-                    .for_each(|entry| entry.count = Some(count));
-            })
+                    .for_each(|entry| entry.count = Some(count))
+            };
+            // Its page may have filled meanwhile.
+            match self.change_page(HEAD, set).await?.first().is_some_and(|first| first.number > number) {
+                true => self.change_page(&page_name(number), set).await.map(drop),
+                false => Ok(()),
+            }
         };
-        if let Err(error) = async { finish(number?).await }.await {
+        if let Err(error) = finish.await {
             tracing::warn!(action, %error, "it is done, but could not be logged");
         }
         Ok(result)
@@ -109,13 +115,13 @@ impl Client {
         }
     }
 
-    async fn change_page(&self, name: &str, change: impl Fn(&mut Vec<LogEntry>)) -> Result<()> {
+    async fn change_page(&self, name: &str, change: impl Fn(&mut Vec<LogEntry>)) -> Result<Vec<LogEntry>> {
         loop {
             let old = self.store.mark(NO_QUEUE, name).await?.1;
             let mut page = decode(old.as_deref());
             change(&mut page);
             if self.write_page(name, old, &page).await? {
-                return Ok(());
+                return Ok(page);
             }
         }
     }
@@ -126,7 +132,7 @@ impl Client {
 }
 
 fn user_and_host() -> String {
-    let user = ["SUDO_USER", "USER", "LOGNAME"].into_iter().find_map(|name| std::env::var(name).ok());
+    let user = std::env::var("SUDO_USER").ok().or_else(|| whoami::username().ok());
     clean_kind(&format!(
         "{}@{}",
         user.as_deref().unwrap_or("someone"),

@@ -2,6 +2,8 @@
 "use strict";
 
 const FOCUSABLE = "a, button";
+let selectedAt = 0;
+document.addEventListener("selectionchange", () => (selectedAt = Date.now()));
 
 async function refresh() {
   const live = document.querySelector("[data-live]");
@@ -10,12 +12,13 @@ async function refresh() {
   await new Promise((resolve) => setTimeout(resolve, Number(every) || 2000));
   if (!document.hidden) {
     const fresh = await fetch(location.href, { signal: AbortSignal.timeout(15000) })
-      .then((reply) => reply.text())
+      .then((reply) => (reply.status === 401 ? Promise.reject(location.reload()) : reply.text()))
       .then((html) => new DOMParser().parseFromString(html, "text/html").querySelector("[data-live]"))
       .catch(() => null);
     document.getElementById("stale")?.toggleAttribute("hidden", fresh !== null);
-    // Not from under a click, or text that someone is copying.
-    const isInUse = live.matches(":active") || getSelection()?.isCollapsed === false;
+    // Not from under a click, or for a while from under text that someone is copying.
+    const isCopying = getSelection()?.isCollapsed === false && Date.now() - selectedAt < 5000;
+    const isInUse = live.matches(":active") || isCopying;
     if (fresh && !isInUse && fresh.innerHTML !== live.innerHTML) {
       /** @param {Element} element */
       const identity = (element) => element.getAttribute("href") ?? element.closest("form")?.action;

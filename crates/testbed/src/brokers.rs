@@ -10,7 +10,7 @@ use crate::PASSWORD;
 use crate::server::{Server, find, reserve_port};
 use crate::services::certify;
 
-/// Where `scripts/brokers` installs.
+/// Where `scripts/servers` installs.
 const INSTALLED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/servers");
 
 /// The first of these that exists, within the folder that the scripts install to.

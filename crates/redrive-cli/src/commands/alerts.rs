@@ -1,5 +1,7 @@
 //! Alerts from their tables in the config file, for `work` and `serve`.
 
+use std::net::SocketAddr;
+
 use anyhow::{Context, Result};
 use redrive::spelling::values::Set;
 use redrive::{Alert, Retry};
@@ -8,11 +10,32 @@ use super::work::handler;
 use crate::config::{self, Loaded};
 use crate::invalid;
 
+pub(super) const DEFAULT_ADDRESS: &str = "127.0.0.1:7700";
+
+/// A port alone is on loopback.
+pub(super) fn with_host(address: &str) -> String {
+    address.parse::<u16>().map_or_else(|_| address.into(), |port| format!("127.0.0.1:{port}"))
+}
+
+/// Where others reach a dashboard that listens at this address.
+pub(super) fn url_of(address: &str) -> String {
+    match address.parse::<SocketAddr>() {
+        Ok(address) if address.ip().is_unspecified() => {
+            format!("http://{}:{}", gethostname::gethostname().to_string_lossy(), address.port())
+        }
+        _ => format!("http://{}", with_host(address)),
+    }
+}
+
 /// `own_url` is where this process serves the dashboard, if it does.
 pub(super) fn build(file: &Loaded, own_url: Option<&str>) -> Result<Vec<Alert>> {
     file.require("alerts")?;
     file.require("dashboard")?;
-    let dashboard = file.config.dashboard.url.as_deref().or(own_url);
+    let config::Dashboard { url, listen } = &file.config.dashboard;
+    let dashboard = url
+        .clone()
+        .or(own_url.map(Into::into))
+        .unwrap_or_else(|| url_of(listen.as_deref().unwrap_or(DEFAULT_ADDRESS)));
     let build = |(name, settings): (&String, &config::Alert)| {
         let config::Alert { http, exec, headers, .. } = settings;
         if http.is_some() == exec.is_some() {
@@ -30,7 +53,7 @@ pub(super) fn build(file: &Loaded, own_url: Option<&str>) -> Result<Vec<Alert>> 
             .set(settings.new_cause.then_some(()), |alert, ()| alert.new_cause())
             .set(settings.breaker.then_some(()), |alert, ()| alert.open_breaker())
             .set(settings.oldest_ready.map(|age| age.0), Alert::oldest_ready)
-            .set(dashboard, Alert::dashboard))
+            .dashboard(&dashboard))
     };
     let place = |name| format!("{}, [alerts.{name}]", file.path.display());
     file.config.alerts.iter().map(|table| build(table).with_context(|| place(table.0))).collect()

@@ -16,8 +16,6 @@ use super::{App, alerts};
 use crate::invalid;
 use crate::output::note;
 
-const PORT: u16 = 7700;
-
 #[derive(clap::Args)]
 #[command(after_help = "It needs a token: REDRIVE_TOKEN, or else one that it makes and prints in a link.
 REDRIVE_READ_TOKEN is one that may only look. It also runs the alerts of the config file.")]
@@ -37,15 +35,14 @@ pub(super) struct Site {
 
 impl Site {
     pub(super) async fn bind(client: &Client, address: &str) -> Result<Self> {
-        let address =
-            address.parse::<u16>().map_or_else(|_| address.into(), |port| format!("127.0.0.1:{port}"));
+        let address = alerts::with_host(address);
         let listener = TcpListener::bind(&address).await.map_err(|error| match error.kind() {
             std::io::ErrorKind::InvalidInput => {
                 invalid("the address is not HOST:PORT or a port; write 0.0.0.0:7700 to listen everywhere")
             }
             _ => anyhow::anyhow!("cannot listen on {address}: {error}; choose another address with --listen"),
         })?;
-        let mut local = listener.local_addr()?;
+        let local = listener.local_addr()?;
         let [token, read_token] =
             ["REDRIVE_TOKEN", "REDRIVE_READ_TOKEN"].map(|name| std::env::var(name).ok());
         if !local.ip().is_loopback()
@@ -55,10 +52,7 @@ impl Site {
                 "beyond loopback a token must have 16 characters or more; make one with `openssl rand -hex 16`",
             ));
         }
-        if local.ip().is_unspecified() {
-            local.set_ip([127, 0, 0, 1].into());
-        }
-        let (url, made) = (format!("http://{local}"), format!("{:032x}", rand::random::<u128>()));
+        let (url, made) = (alerts::url_of(&local.to_string()), format!("{:032x}", rand::random::<u128>()));
         let link = if token.is_some() { format!("{url}/") } else { format!("{url}/?token={made}") };
         let mut dashboard = Dashboard::new(client, &token.unwrap_or(made)).context("REDRIVE_TOKEN")?;
         if let Some(token) = read_token {
@@ -91,7 +85,7 @@ pub(super) async fn run(app: &mut App, args: Args) -> Result<()> {
         opened => Ok(opened?),
     }?;
     let address = args.listen.or(app.file.config.dashboard.listen.clone());
-    let site = Site::bind(&client, &address.unwrap_or(PORT.to_string())).await?;
+    let site = Site::bind(&client, address.as_deref().unwrap_or(alerts::DEFAULT_ADDRESS)).await?;
     let alerts = alerts::build(&app.file, Some(&site.url))?;
     let lookout = (!alerts.is_empty()).then(|| alerts.into_iter().fold(client.worker(), Worker::alert));
     lookout.iter().try_for_each(Worker::check)?;

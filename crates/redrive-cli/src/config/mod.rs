@@ -136,7 +136,6 @@ pub(crate) struct Alert {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Dashboard {
-    #[cfg_attr(not(feature = "web"), expect(dead_code))]
     pub(crate) listen: Option<String>,
     /// Where people reach it, for the links in alerts.
     pub(crate) url: Option<String>,

@@ -1,5 +1,6 @@
 //! Publishing. It is always confirmed.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -137,31 +138,49 @@ impl Destination {
     /// Tries again those that the broker cannot take now, and gives up on the rest if it still cannot.
     async fn publish_all(&self, parcels: Vec<Parcel>) -> Vec<Published> {
         let is_open = |result: &Published| matches!(result, Err(Refusal::Now(_)));
-        let (count, mut parcels, mut all) = (parcels.len(), parcels.into_iter(), Vec::new());
+        let mut results = vec![Ok(()); parcels.len()];
         let _turn = self.0.turn.lock().await;
-        while parcels.len() > 0 {
-            let batch = next_batch(&mut parcels, |parcel| parcel.body.len());
-            let mut results = self.publish(&batch).await;
-            for pause in PAUSES {
-                let open = results.iter_mut().zip(&batch).filter(|(result, _)| is_open(result));
-                let (slots, again): (Vec<_>, Vec<_>) =
-                    open.map(|(slot, parcel)| (slot, parcel.clone())).unzip();
-                if !again.is_empty() {
+        let mut batches = self.batches(parcels).into_iter();
+        while let Some(mut open) = batches.next() {
+            for pause in [Duration::ZERO].into_iter().chain(PAUSES) {
+                if !pause.is_zero() {
                     sleep(pause).await;
-                    slots
-                        .into_iter()
-                        .zip(self.publish(&again).await)
-                        .for_each(|(slot, result)| *slot = result);
+                }
+                let (positions, parcels): (Vec<_>, Vec<_>) = open.into_iter().unzip();
+                positions
+                    .iter()
+                    .zip(self.publish(&parcels).await)
+                    .for_each(|(at, result)| results[*at] = result);
+                open = positions.into_iter().zip(parcels).filter(|(at, _)| is_open(&results[*at])).collect();
+                if open.is_empty() {
+                    break;
                 }
             }
-            let failed = results.iter().find(|result| is_open(result)).cloned();
-            all.extend(results);
-            if let Some(failed) = failed {
-                all.resize(count, failed);
-                break;
+            if let Some((failed, _)) = open.first() {
+                batches.by_ref().flatten().for_each(|(at, _)| results[at] = results[*failed].clone());
             }
         }
-        all
+        results
+    }
+
+    /// Each parcel keeps its position. If one may be refused while the next is accepted, a group's
+    /// next waits for a later batch.
+    fn batches(&self, parcels: Vec<Parcel>) -> Vec<Vec<(usize, Parcel)>> {
+        let (mut waves, mut counts) = (Vec::<Vec<_>>::new(), HashMap::new());
+        for (at, parcel) in parcels.into_iter().enumerate() {
+            let group = parcel.group.clone().filter(|_| self.0.broker.refuses_singly());
+            let wave =
+                group.map_or(0, |group| *counts.entry(group).and_modify(|count| *count += 1).or_insert(0));
+            waves.resize_with(waves.len().max(wave + 1), Vec::new);
+            waves[wave].push((at, parcel));
+        }
+        let split = |wave: Vec<(usize, Parcel)>| {
+            let mut wave = wave.into_iter();
+            std::iter::from_fn(move || {
+                (wave.len() > 0).then(|| next_batch(&mut wave, |(_, parcel)| parcel.body.len()))
+            })
+        };
+        waves.into_iter().flat_map(split).collect()
     }
 
     async fn publish_shared(&self, parcel: Parcel) -> Published {

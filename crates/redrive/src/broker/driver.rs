@@ -30,6 +30,11 @@ pub(super) trait Broker: Send + Sync + 'static {
         None
     }
 
+    /// Whether it may refuse one parcel for now and accept the next.
+    fn refuses_singly(&self) -> bool {
+        true
+    }
+
     /// Whether it can hold a parcel back until it is due.
     fn schedules(&self) -> bool {
         false

@@ -70,7 +70,6 @@ impl Source {
     }
 
     /// Takes the order key from a header or by a JSON pointer, where a message has it.
-    /// Except on Kafka and SQS, workers then take turns to read.
     pub fn order_key_from(mut self, field: impl Into<String>) -> Self {
         self.fields.order_key_from = Some(field.into());
         self

@@ -159,7 +159,10 @@ impl PendingList {
                 shelf,
                 stored,
             }));
-            if page.next.is_some() {
+            // That shelf is in order of due time, so the rest of it is not ready either.
+            let is_past_ready = self.state == Some(State::Ready)
+                && self.page.back().is_some_and(|last| last.state() == State::Waiting);
+            if page.next.is_some() && !is_past_ready {
                 self.shelves.push_front((queue, shelf, page.next));
             }
         }

@@ -213,6 +213,10 @@ impl Run<'_> {
         Ok(())
     }
 
+    fn only_counts(&self) -> bool {
+        self.options.dry_run || self.result.canary.as_ref().is_some_and(|canary| *canary != Canary::Passed)
+    }
+
     /// Up to `count` more letters that may be replayed.
     async fn take(&mut self, count: usize) -> Result<Vec<Pick>> {
         let (mut taken, matched) = (Vec::new(), self.result.matched);
@@ -227,7 +231,9 @@ impl Run<'_> {
                 false => taken.push(pick),
             }
         }
-        (self.selection.on_progress)(self.result.matched - matched);
+        if !self.only_counts() {
+            (self.selection.on_progress)(self.result.matched - matched);
+        }
         Ok(taken)
     }
 
@@ -262,14 +268,12 @@ impl Run<'_> {
     }
 
     async fn rest(mut self) -> Result<Replayed> {
-        let only_count = self.options.dry_run
-            || self.result.canary.as_ref().is_some_and(|canary| *canary != Canary::Passed);
         let (mut start, mut count) = (None, 0.0);
         loop {
             let picks = self.take(BATCH_COUNT).await?;
             match (picks.first(), self.options.rate) {
                 (None, _) => return Ok(self.result),
-                _ if only_count => {}
+                _ if self.only_counts() => {}
                 (_, None) => self.revive(&picks, || Due::NOW).await?,
                 (Some(first), Some(rate)) => {
                     let start = match start {

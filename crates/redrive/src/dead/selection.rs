@@ -47,11 +47,17 @@ impl Client {
     /// Selects dead letters.
     pub async fn dead(&self, filter: Filter) -> Result<Selection> {
         filter.check()?;
-        require!(!filter.replayed, "`replayed` picks messages that are not dead; leave it out");
+        require!(
+            !filter.replayed && filter.sent_to.is_none(),
+            "`replayed` and `sent_to` pick messages that are not dead; leave them out"
+        );
         let mut parts = Vec::new();
         for queue in self.queues_within(filter.queue.as_deref()).await? {
-            let mut named = self.named_spots(&queue, &filter).await?;
             let groups = self.store.groups(&queue, filter.period()).await?;
+            if groups.groups.is_empty() {
+                continue;
+            }
+            let mut named = self.named_spots(&queue, &filter).await?;
             for group in groups.groups {
                 let label = Label::read(group.id, &group.label);
                 let spots = named.as_mut().map(|named| named.remove(&group.id).unwrap_or_default());

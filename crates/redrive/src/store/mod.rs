@@ -52,9 +52,10 @@ pub(crate) trait Store: Send + Sync + 'static {
     ) -> Result<Option<Vec<Sent>>>;
 
     /// Waits until what this connection has written to the queue would outlast a power loss or a failover,
-    /// where a commit does not already mean that.
-    async fn secure(&self, _queue: &str) -> Result<()> {
-        Ok(())
+    /// where a commit does not already mean that. It speaks only for writes since a call that returned the
+    /// same: the text changes with the connection, and when the server restarts or is replaced.
+    async fn secure(&self, _queue: &str) -> Result<String> {
+        Ok(String::new())
     }
 
     /// Returns the time, and the value that [`Condition::Mark`] last gave this name.

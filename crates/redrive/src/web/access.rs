@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use axum::body::Body;
 use axum::extract::{ConnectInfo, FromRequestParts, NestedPath, Request};
 use axum::http::header::{self, HeaderValue};
 use axum::http::request::Parts;
@@ -154,8 +155,13 @@ fn admit(tokens: &Tokens, parts: &Parts) -> Answer<Role> {
 }
 
 /// Trades the token of a link or of the sign-in form for a cookie, and takes it out of the address bar.
-async fn sign_in(tokens: &Tokens, parts: &mut Parts) -> Option<Response> {
+async fn sign_in(tokens: &Tokens, parts: &mut Parts, body: &mut Body) -> Option<Response> {
     let mut params = Params::of_page(parts.uri.query()?.as_bytes());
+    if parts.method != Method::GET {
+        // The form posts, which keeps the token out of a proxy's log.
+        params.take("sign_in")?;
+        params.0.extend(Params::of_page(&axum::body::to_bytes(std::mem::take(body), 4096).await.ok()?).0);
+    }
     let (token, name) = (params.take("token")?, params.take("name"));
     let base = base(parts).await;
     if tokens.role(&token, false).is_none() {
@@ -178,12 +184,9 @@ async fn sign_in(tokens: &Tokens, parts: &mut Parts) -> Option<Response> {
 }
 
 pub(super) async fn guard(app: App, request: Request, next: Next) -> Response {
-    let (mut parts, body) = request.into_parts();
+    let (mut parts, mut body) = request.into_parts();
     let is_page = !parts.uri.path().starts_with("/api/") && parts.uri.path() != "/metrics";
-    let mut response = if is_page
-        && parts.method == Method::GET
-        && let Some(response) = sign_in(&app.tokens, &mut parts).await
-    {
+    let mut response = if is_page && let Some(response) = sign_in(&app.tokens, &mut parts, &mut body).await {
         response
     } else {
         let page = match is_page {

@@ -179,7 +179,7 @@ impl Actions {
         found.ok_or_else(|| {
             Problem::new(
                 StatusCode::NOT_FOUND,
-                "this server does not know the action, or no longer; the log has what was done",
+                "this server does not know the action, or no longer; see the log",
             )
         })
     }

@@ -139,6 +139,7 @@ impl Params {
             search: self.take("search"),
             failed_from: self.parse("failed_from")?.map(|Since(time)| time),
             failed_to: self.parse("failed_to")?.map(|Until(time)| time),
+            sent_to: self.parse("sent_to")?.map(|Until(time)| time),
             replayed: self.flag("replayed")?,
             latest: self.flag("latest")?,
             limit: self.parse("limit")?,

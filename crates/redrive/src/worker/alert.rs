@@ -16,9 +16,12 @@ use crate::message::OWN_QUEUES;
 use crate::spelling::show::{counted, gist, number, plain, span};
 use crate::stats::{BreakerState, QueueStats};
 use crate::store::Condition;
+use crate::time::Micros;
 use crate::{Client, Filter, Handler, NewMessage};
 
-const MARK: &str = "raised";
+/// A queue tells of new causes at most so often in so long. Those that come meanwhile share the next alert.
+const NEW_CAUSES: (usize, Micros) = (5, 600_000_000);
+pub(super) const QUEUES: &str = "redrive.alerts.";
 /// How many causes one alert names.
 const NAMED: usize = 3;
 
@@ -51,6 +54,8 @@ pub struct Alert {
 struct Raised {
     dead_letters: bool,
     causes: BTreeSet<String>,
+    /// When it lately told of new causes.
+    told_at: Vec<Micros>,
     breaker: bool,
     backlog: bool,
 }
@@ -60,7 +65,7 @@ impl Alert {
     pub fn new<Shape>(name: impl Into<String>, handler: impl IntoHandler<Shape>) -> Self {
         let name = name.into();
         Self {
-            handler: Handler::new(handler).queue(format!("{OWN_QUEUES}alerts.{name}")).types([""; 0]),
+            handler: Handler::new(handler).queue(format!("{QUEUES}{name}")).types([""; 0]),
             name,
             queues: Vec::new(),
             dead_letters: None,
@@ -110,12 +115,19 @@ impl Alert {
             && (self.queues.is_empty() || self.queues.iter().any(|name| name == queue))
     }
 
-    fn judge(&self, queue: &QueueStats, causes: &[Cause], before: &Raised) -> (Raised, Vec<NewMessage>) {
+    fn judge(
+        &self,
+        queue: &QueueStats,
+        causes: &[Cause],
+        before: &Raised,
+        now: Micros,
+    ) -> (Raised, Vec<NewMessage>) {
         let dead_letters = self.dead_letters.is_some_and(|count| queue.dead >= count);
         let causes = if dead_letters || self.new_cause { causes } else { &[] };
         let age = Duration::from_millis(queue.oldest_ready_ms.unwrap_or(0));
-        let raised = Raised {
+        let mut raised = Raised {
             dead_letters,
+            told_at: before.told_at.iter().copied().filter(|at| now - at < NEW_CAUSES.1).collect(),
             causes: causes.iter().map(|cause| cause.cause.clone()).collect(),
             // One that fails again while ramping up has not recovered in between.
             breaker: self.open_breaker
@@ -133,7 +145,10 @@ impl Alert {
             |condition, text, causes| messages.push(self.message(condition, &queue.name, text, causes));
         if raised.dead_letters && !before.dead_letters {
             tell("dead_letters", format!("has {letters}"), Vec::from_iter(causes));
+        } else if raised.told_at.len() >= NEW_CAUSES.0 {
+            raised.causes.retain(|cause| before.causes.contains(cause));
         } else if !new.is_empty() {
+            raised.told_at.push(now);
             tell(
                 "new_cause",
                 format!("has {} among its {letters}", counted(new.len() as u64, "new cause")),
@@ -194,6 +209,8 @@ type Known = ((u64, u64), Vec<Cause>);
 
 pub(super) struct Lookout {
     alert: Alert,
+    /// It names the conditions, or workers with old and new settings would raise and clear it by turns.
+    mark: String,
     known: Mutex<BTreeMap<String, Known>>,
 }
 
@@ -213,7 +230,9 @@ impl Lookout {
             "the alert {:?} would always be raised; give it a count and an age above zero",
             alert.name
         );
-        Ok(Self { alert: alert.clone(), known: Mutex::default() })
+        let Alert { dead_letters, new_cause, open_breaker, oldest_ready, .. } = alert;
+        let mark = format!("raised:{}", json!([dead_letters, new_cause, open_breaker, oldest_ready]));
+        Ok(Self { alert: alert.clone(), mark, known: Mutex::default() })
     }
 
     async fn causes(&self, client: &Client, queue: &QueueStats) -> Result<Vec<Cause>> {
@@ -234,13 +253,13 @@ impl Lookout {
     pub(super) async fn look(&self, client: &Client) -> Result<()> {
         // Read before the counts, so that counts older than the mark cannot replace it.
         let own = &self.alert.handler.queue;
-        let (now, old) = client.store.mark(own, MARK).await?;
+        let (now, old) = client.store.mark(own, &self.mark).await?;
         let before: BTreeMap<String, Raised> =
             old.as_deref().and_then(|old| serde_json::from_slice(old).ok()).unwrap_or_default();
         let (mut after, mut entries) = (before.clone(), Vec::new());
         for queue in client.stats().await?.queues.iter().filter(|queue| self.alert.watches(&queue.name)) {
             let was = after.remove(&queue.name).unwrap_or_default();
-            let (raised, messages) = self.alert.judge(queue, &self.causes(client, queue).await?, &was);
+            let (raised, messages) = self.alert.judge(queue, &self.causes(client, queue).await?, &was, now);
             after.extend((raised != Raised::default()).then(|| (queue.name.clone(), raised)));
             for message in messages {
                 entries.push(message.seal(now)?.1);
@@ -252,7 +271,10 @@ impl Lookout {
         }
         if after != before {
             let new = serde_json::to_vec(&after).unwrap_or_default();
-            client.store.admit(own, entries, Some(Condition::Mark { name: MARK.into(), old, new })).await?;
+            client
+                .store
+                .admit(own, entries, Some(Condition::Mark { name: self.mark.clone(), old, new }))
+                .await?;
         }
         Ok(())
     }

@@ -12,7 +12,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use super::alert::Lookout;
+use super::alert::{self, Lookout};
 use super::engine::Engine;
 use super::keeper::Keeper;
 use super::schedule::{Schedule, Timer};
@@ -247,13 +247,18 @@ impl Parts {
             self.look_out().await.ok()?;
             let mut queues = self.engine.store().queues().await.ok()?;
             queues.retain(|queue| self.serves(&queue.name));
+            // An alert that has failed once is left to the next worker, and does not hold up a batch job.
+            queues
+                .iter_mut()
+                .filter(|queue| queue.name.starts_with(alert::QUEUES))
+                .for_each(|queue| queue.waiting = 0);
             queues.iter().all(|queue| queue.waiting + queue.ready + queue.running == 0).then_some(queues)
         };
         let has_sources = !self.sources.describe().is_empty();
         while has_sources || !self.stations.is_empty() {
             tokio::select! {
             () = self.engine.emptied.notified() => {}
-            () = sleep(Duration::from_millis(50)), if has_sources => {}
+            () = sleep(Duration::from_millis(if has_sources { 50 } else { 1000 })), if has_sources || !self.lookouts.is_empty() => {}
             }
             if self.sources.are_drained()
                 && let Some(first) = read().await

@@ -274,6 +274,8 @@ fn workers_take_turns_where_order_matters() {
     first.wait_for("reading", 1);
     let _second = on.start("work");
     until(|| source_states(&on) == ["reading", "standby"]);
+    // A batch job learns from the reader that there is nothing.
+    on.ok("work --until-empty");
     queue.put(&Vec::from_iter((0..2000).map(|number| Wire::new(format!("[{number},{}]", number % 5)))));
     until(|| numbers(&on).len() > 300);
     drop(first);
@@ -294,4 +296,23 @@ fn tls_is_checked_and_a_wrong_password_is_named() {
         .fails(&format!("send job --to {}", queue.url().replace(PASSWORD, "hunter2")), 1, "password")
         .stderr;
     assert!(!said.contains("hunter2"), "{said}");
+}
+
+#[test]
+#[ignore = "needs a server: run scripts/test"]
+fn a_message_that_the_client_cannot_parse_stops_the_source_and_stays() {
+    let (queue, on) = (Queue::quorum(), TestStore::sqlite());
+    let code = r#"$c = new AMQPConnection(['host' => '127.0.0.1', 'port' => (int) $argv[1], 'login' => 'app', 'password' => $argv[2]]); $c->connect();
+        (new AMQPExchange(new AMQPChannel($c)))->publish('[1]', $argv[3], 0, ['correlation_id' => "\xff"]);"#;
+    run(std::process::Command::new("php").args([
+        "-r",
+        code,
+        &queue.rabbit.port().to_string(),
+        PASSWORD,
+        &queue.name,
+    ]));
+    configure(&on, &queue.url(), "", "", "");
+    let worker = on.start("work");
+    assert!(worker.wait_for("the source", 1)[0].contains("not UTF-8"));
+    until(|| queue.left() == 1);
 }

@@ -370,3 +370,22 @@ fn a_source_outlasts_its_cluster_and_keeps_another_group_from_its_queue() {
     topic.put(&plain(1..2, 1));
     until(|| on.counts()[4] == 2 && numbers(&on) == [0, 1]);
 }
+
+#[test]
+#[ignore = "slow: run scripts/test"]
+fn a_topic_that_is_added_to_a_live_group_can_start_latest() {
+    let (topic, on) = (Topic::mock(1), TestStore::sqlite());
+    topic.mock.as_ref().unwrap().create_topic("other", 1, 1).unwrap();
+    topic.consumer.subscribe(&["other"]).unwrap();
+    until(|| {
+        topic.consumer.poll(Duration::from_millis(100)).is_none()
+            && topic.consumer.assignment().unwrap().count() == 1
+    });
+    topic.put(&plain(0..20, 1));
+    configure(&on, &topic.url(), "start = 'latest'", "", "");
+    let worker = on.start("work");
+    worker.wait_for("reading", 1);
+    topic.put(&plain(20..22, 1));
+    until(|| topic.consumer.poll(Duration::from_millis(100)).is_none() && numbers(&on).contains(&21));
+    assert_eq!(numbers(&on), [20, 21]);
+}

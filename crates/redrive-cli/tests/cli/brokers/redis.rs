@@ -1,7 +1,7 @@
 //! Redis, in Hermes's layout and in Messenger's.
 
 use ::redis::{Cmd, Connection, FromRedisValue, cmd};
-use redrive_testbed::TestStore;
+use redrive_testbed::{PASSWORD, Proxy, TestStore};
 
 use super::*;
 
@@ -191,23 +191,68 @@ fn a_cluster_and_tls_serve_as_broker_and_as_store() {
 #[ignore = "needs a server: run scripts/test"]
 fn nothing_is_acknowledged_until_the_stores_replica_has_it() {
     let (redis, on) = (Key::new(true), TestStore::redis_with(&["--repl-diskless-sync-delay", "0"]));
-    let proxy = redrive_testbed::Proxy::new(on.port());
-    let port = proxy.url(&format!(":{}", on.port()));
-    let _replica = TestStore::redis_with(&[
-        "--replicaof",
-        "127.0.0.1",
-        &port[1..],
-        "--masterauth",
-        redrive_testbed::PASSWORD,
-    ]);
-    let mut store = ::redis::Client::open(on.url()).unwrap().get_connection().unwrap();
-    until(|| cmd("INFO").query::<String>(&mut store).unwrap().contains("state=online"));
+    let (proxy, _replica) = replicate(&on);
     configure(&on, &redis.url(), "", "", "");
+    let worker = on.start("work");
+    worker.wait_for("reading", 1);
     proxy.silence();
     redis.put(&[Wire::new("[1]")]);
-    let worker = on.start("work");
     worker.wait_for("no replica has confirmed", 1);
     assert_eq!(redis.left(), 1);
     proxy.cut();
     until(|| redis.left() == 0);
+}
+
+#[test]
+#[ignore = "needs a server: run scripts/test"]
+fn a_replay_to_a_set_is_never_taken_for_a_repeat() {
+    let on = TestBroker::set();
+    on.configure("", "", "outcome = 'permanent'");
+    on.peer.put(&[Wire::job(1), Wire::new("{")]);
+    for _ in 0..3 {
+        on.ok("work --until-empty");
+        assert_eq!(
+            on.json(&format!("dead replay --all --yes --to {} --format hermes", on.peer.url()))["replayed"],
+            2
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs a server: run scripts/test"]
+fn a_delayed_message_reaches_the_streams_other_groups() {
+    let (redis, on) = (Key::new(true), TestStore::sqlite());
+    redis.ask::<()>(cmd("XGROUP").arg(&["CREATE", "k", "audit", "0", "MKSTREAM"]));
+    on.ok(&format!("send job [1] --delay 200ms --to {}", redis.url()));
+    configure(&on, &redis.url(), "", "", "");
+    on.ok("work --until-empty");
+    assert_eq!((runs(&on).len(), redis.left()), (1, 1));
+}
+
+#[test]
+#[ignore = "needs a server: run scripts/test"]
+fn what_a_restarted_store_has_lost_is_read_again() {
+    let (redis, on) =
+        (Key::new(true), TestStore::redis_with(&["--appendonly", "no", "--repl-diskless-sync-delay", "0"]));
+    let (proxy, _replica) = replicate(&on);
+    configure(&on, &redis.url(), "", "", "");
+    let store = format!("--store {}?volatile=true", on.url());
+    on.ok(&format!("migrate {store}"));
+    on.ok(&format!("pause default {store}"));
+    let worker = on.start(&format!("work {store}"));
+    worker.wait_for("reading", 1);
+    proxy.silence();
+    redis.put(&[Wire::new("[1]")]);
+    worker.wait_for("no replica has confirmed", 1);
+    drop(on.outage());
+    until(|| numbers(&on) == [1]);
+}
+
+fn replicate(store: &TestStore) -> (Proxy, TestStore) {
+    let proxy = Proxy::new(store.port());
+    let port = proxy.url(&format!(":{}", store.port()));
+    let replica = TestStore::redis_with(&["--replicaof", "127.0.0.1", &port[1..], "--masterauth", PASSWORD]);
+    let mut store = ::redis::Client::open(store.url()).unwrap().get_connection().unwrap();
+    until(|| cmd("INFO").query::<String>(&mut store).unwrap().contains("state=online"));
+    (proxy, replica)
 }

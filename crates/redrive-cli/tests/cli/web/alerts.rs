@@ -69,3 +69,16 @@ fn an_alert_that_dies_causes_no_other() {
     on.write("redrive.toml", "[alerts.oncall]\nexec = 'cat'");
     on.fails("work --exec cat", 2, "no condition");
 }
+
+#[test]
+fn neither_varied_errors_nor_workers_with_other_settings_make_a_flood() {
+    let on = TestStore::sqlite();
+    on.write("redrive.toml", format!("[alerts.oncall]\ndead_letters = 1\n{TO_FILE}"));
+    on.write("other.toml", format!("[alerts.oncall]\ndead_letters = 100\n{TO_FILE}"));
+    for word in "north south east west up down left right".split(' ') {
+        on.ok(&format!("send job {word}"));
+        on.ok("work --exec 'cat >&2; exit 65' --until-empty");
+        on.ok("work --exec cat --until-empty --config other.toml");
+    }
+    assert_eq!(alerts(&on).len(), 6);
+}

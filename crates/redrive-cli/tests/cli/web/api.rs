@@ -237,3 +237,23 @@ fn requests_made_from_the_schema_get_replies_that_fit_it() {
         output.stderr
     );
 }
+
+#[test]
+fn a_confirmed_action_takes_no_more_than_its_preview() {
+    let on = TestStore::sqlite();
+    kill(&on, 2);
+    on.ok("send job 7");
+    let site = Site::start(&on, "serve");
+    let target = |verb| {
+        let page = site.get(&format!("/confirm?do={verb}&all=true")).text;
+        page.split(r#"action=""#).nth(1).unwrap().split('"').next().unwrap().replace("&#38;", "&")
+    };
+    let (delete, cancel) = (target("delete"), target("cancel"));
+    kill(&on, 3);
+    on.ok("send job 8");
+    for path in [&delete, &cancel, &delete] {
+        assert_eq!(site.post(path, "").status, 303);
+    }
+    until(|| on.lines("log").iter().all(|entry| !entry["count"].is_null()));
+    assert_eq!(on.counts(), [0, 1, 0, 4, 0]);
+}

@@ -41,6 +41,7 @@ fn soft_error(error: &lapin::Error) -> Option<&AMQPSoftError> {
 
 fn explain(error: lapin::Error) -> Error {
     let said = match error.kind() {
+ErrorKind::ParsingError(_) => return Error::Invalid("the client cannot read what the broker sent, such as a message whose id or header name is not UTF-8; move it out of the queue, and restart the worker".into()),
         ErrorKind::ProtocolError(error) => error.get_message().to_string(),
         _ => error.to_string(),
     };
@@ -129,7 +130,14 @@ impl Amqp {
         };
         let silent =
             |_| Error::Broker("the broker did not answer; check the URL's host, port and TLS".into());
-        timeout(CONNECT_TIMEOUT, connect).await.map_err(silent)?.map_err(explain)
+        timeout(CONNECT_TIMEOUT, connect).await.map_err(silent)?.map_err(|error: lapin::Error| {
+            match error.kind() {
+                ErrorKind::ParsingError(_) => {
+                    Error::Broker("the answer is not AMQP; check the URL's port and TLS".into())
+                }
+                _ => explain(error),
+            }
+        })
     }
 
     /// Declaring a queue that exists with other arguments would fail, so it looks first.

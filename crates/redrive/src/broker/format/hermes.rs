@@ -14,6 +14,9 @@ use crate::time::{Micros, timestamp};
 struct Envelope<'a> {
     #[serde(borrow)]
     message: Inner<'a>,
+    /// A Redis set has no headers to say it in. Hermes passes over it.
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    redrive_replays: Value,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -46,7 +49,7 @@ fn micros(seconds: f64) -> Micros {
 
 pub(super) fn read(reading: &mut Reading) -> Result<(), Flaw> {
     let body = reading.message.payload.clone();
-    let Envelope { message: inner } = serde_json::from_slice(&body)
+    let Envelope { message: inner, redrive_replays } = serde_json::from_slice(&body)
         .map_err(|_| r#"the body is not Hermes's JSON, {"message":{"id","type",...}}"#)?;
     if inner.type_name.is_empty() {
         return Err("its type is empty");
@@ -61,11 +64,12 @@ pub(super) fn read(reading: &mut Reading) -> Result<(), Flaw> {
     // Run now, it could be years early.
     let due = number(&inner.execute_at).map_err(|()| "its execute_at is not a time in seconds")?;
     reading.due = due.map_or(Due::NOW, |due| Due::At(micros(due)));
+    reading.replays = reading.replays.max(number(&redrive_replays).ok().flatten().unwrap_or(0.0) as u32);
     reading.attempts = number(&inner.retries).ok().flatten().unwrap_or(0.0) as u32;
     Ok(())
 }
 
-pub(super) fn write(parcel: &mut Parcel, message: &Message) -> Result<(), Flaw> {
+pub(super) fn write(parcel: &mut Parcel, message: &Message, replays: u32) -> Result<(), Flaw> {
     // Hermes would read anything else as null.
     const FLAW: Flaw = "a Hermes payload must be a JSON object, a list or null";
     let payload: Option<&RawValue> = match message.payload.is_empty() {
@@ -84,6 +88,11 @@ pub(super) fn write(parcel: &mut Parcel, message: &Message) -> Result<(), Flaw> 
         execute_at: parcel.due.map(seconds).unwrap_or_default(),
         retries: 0.into(),
     };
-    parcel.body = serde_json::to_vec(&Envelope { message: inner }).map_err(|_| FLAW)?.into();
+    parcel.body = serde_json::to_vec(&Envelope {
+        message: inner,
+        redrive_replays: (replays > 0).then_some(replays).into(),
+    })
+    .map_err(|_| FLAW)?
+    .into();
     Ok(())
 }

@@ -44,7 +44,11 @@ pub(super) fn failure(reading: &Reading) -> Option<(String, String)> {
 }
 
 /// It adds no stamps, since PHP loads each as a class.
-pub(super) fn write(parcel: &mut Parcel, message: &Message) -> Result<(), Flaw> {
+pub(super) fn write(parcel: &mut Parcel, message: &Message, replays: u32) -> Result<(), Flaw> {
+    // With these, Messenger would give a replay no retries, and no second place in its failure transport.
+    for class in ["RedeliveryStamp", "SentToFailureTransportStamp"].iter().filter(|_| replays > 0) {
+        parcel.headers.remove(&format!("{STAMP}{class}"));
+    }
     if message.type_name == ENVELOPE {
         return Ok(());
     }

@@ -49,8 +49,8 @@ impl Format {
         match self {
             _ if parcel.exact.whole => {}
             Self::Raw => {}
-            Self::Hermes => hermes::write(&mut parcel, message)?,
-            Self::Symfony => symfony::write(&mut parcel, message)?,
+            Self::Hermes => hermes::write(&mut parcel, message, replays)?,
+            Self::Symfony => symfony::write(&mut parcel, message, replays)?,
             Self::Vortos => vortos::write(&mut parcel, message, replays)?,
         }
         Ok(parcel)

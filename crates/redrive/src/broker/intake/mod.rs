@@ -28,6 +28,7 @@ use crate::store::Store;
 /// A store that takes longer to make a batch safe does so for several at once, up to so many messages.
 const SLOW_TO_SECURE: Duration = Duration::from_millis(50);
 const MOST_UNACKNOWLEDGED: usize = 20 * BATCH_COUNT;
+const IDLE_AFTER: Duration = Duration::from_millis(300);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Purpose {
@@ -48,6 +49,8 @@ pub(crate) struct Intake {
     /// Connections of its own, since waiting for a store to make a write safe may block one.
     store: Arc<dyn Store>,
     state: Mutex<SourceState>,
+    /// Since when reading has brought nothing.
+    waits_since: Mutex<Option<Instant>>,
     /// The broker was empty when last read, and all from it is stored.
     is_drained: AtomicBool,
     pub(super) stored: Mutex<Imported>,
@@ -95,6 +98,7 @@ impl Intake {
             purpose,
             store: store.clone().twin(),
             state: Mutex::new(SourceState::Connecting),
+            waits_since: Mutex::default(),
             is_drained: AtomicBool::new(false),
             stored: Mutex::default(),
             on_progress: Box::new(drop),
@@ -123,33 +127,49 @@ impl Intake {
 
     /// Reads until `stop`, through any fault. A turn that is not renewed for `lease` passes to another worker.
     pub(crate) async fn serve(self: Arc<Self>, stop: CancellationToken, lease: Duration) {
-        let needs_turn = self.source.fields.order_key_from.is_some() && !self.broker.keeps_order();
-        let mut turn =
-            needs_turn.then(|| Turn::new(&*self.store, &self.source.queue, self.broker.place(), lease));
+        let name = format!("{}:{}", self.source.name, self.broker.place());
+        let turn =
+            (!self.broker.keeps_order()).then(|| Turn::new(&*self.store, &self.source.queue, &name, lease));
         let mut wait = Duration::ZERO;
         while !stop.is_cancelled() {
-            let result = match &mut turn {
+            let result = match &turn {
+                Some(turn) => self.session_in_turn(turn, &stop).await,
                 None => self.session(&stop).await,
-                Some(turn) => {
-                    let standing_by = || _ = self.enter(SourceState::Standby);
-                    if stop.run_until_cancelled(turn.take(standing_by)).await.is_none() {
-                        return;
-                    }
-                    tokio::select! { result = self.session(&stop) => result, () = turn.keep() => Ok(()) }
-                }
             };
             let Err(error) = result else { continue };
             self.is_drained.store(false, Ordering::SeqCst);
-            if self.enter(SourceState::Failing) != SourceState::Failing {
+            let is_new = self.enter(SourceState::Failing) != SourceState::Failing;
+            if let Error::Invalid(_) = error {
+                // Each further try would count against the messages.
+                error!(source = self.source.name, broker = self.origin, %error, "the source has stopped");
+                return stop.cancelled().await;
+            } else if is_new {
                 error!(source = self.source.name, broker = self.origin, %error, "the source is failing; trying again");
                 wait = Duration::ZERO;
             }
             wait = (wait * 2).clamp(Duration::from_millis(100), Duration::from_secs(5));
             stop.run_until_cancelled(sleep(wait.mul_f64(rand::random_range(0.5..1.0)))).await;
         }
-        if let Some(turn) = turn {
-            turn.give_up().await;
+    }
+
+    /// The turn is given up after a failure too: another worker may be able to reach the broker.
+    async fn session_in_turn(&self, turn: &Turn<'_>, stop: &CancellationToken) -> Result<()> {
+        let standing_by = |is_idle| {
+            self.enter(SourceState::Standby);
+            self.is_drained.store(is_idle, Ordering::SeqCst);
+        };
+        if stop.run_until_cancelled(turn.take(standing_by)).await.is_none() {
+            return Ok(());
         }
+        self.is_drained.store(false, Ordering::SeqCst);
+        let is_idle = || {
+            *self.state.lock() == SourceState::Reading
+                && self.waits_since.lock().is_some_and(|since| since.elapsed() > IDLE_AFTER)
+        };
+        let result =
+            tokio::select! { result = self.session(stop) => result, () = turn.keep(is_idle) => Ok(()) };
+        turn.give_up().await;
+        result
     }
 
     /// One subscription, from its start to its end.
@@ -179,7 +199,7 @@ impl Intake {
         backlog: &mut Backlog<'_>,
         stop: &CancellationToken,
     ) -> Result<()> {
-        let mut shelver = Shelver::new(self);
+        let (mut shelver, store_life) = (Shelver::new(self), holding(subscription, self.secure()).await?);
         let (mut unacknowledged, mut is_slow, mut has_read) = (0, false, false);
         loop {
             let (is_last, room) = (stop.is_cancelled(), holding(subscription, backlog.room()).await);
@@ -189,6 +209,7 @@ impl Intake {
                 Purpose::Serve => Duration::from_secs(20),
                 Purpose::Drain | Purpose::Import => Duration::from_millis(200),
             };
+            self.waits_since.lock().get_or_insert_with(Instant::now);
             let parcels = match is_reading {
                 true => stop.run_until_cancelled(subscription.read(room, wait)).await.transpose()?,
                 false => Some(subscription.pause().await?),
@@ -206,6 +227,9 @@ impl Intake {
             }
 
             let count = parcels.len();
+            if count > 0 || !is_reading {
+                *self.waits_since.lock() = None;
+            }
             if count > 0 {
                 self.is_drained.store(false, Ordering::SeqCst);
                 backlog.add(count, parcels.iter().map(|parcel| parcel.body.len()).sum());
@@ -215,7 +239,12 @@ impl Intake {
             let gathers = is_slow && is_reading && count > 0 && unacknowledged < MOST_UNACKNOWLEDGED;
             if unacknowledged > 0 && !gathers {
                 let began = Instant::now();
-                holding(subscription, self.patiently(|| self.store.secure(&self.source.queue))).await?;
+                if holding(subscription, self.secure()).await? != store_life {
+                    return Err(Error::Store(
+                        "the store's server has changed and may lack the last batch, so it is read again"
+                            .into(),
+                    ));
+                }
                 (is_slow, unacknowledged) = (began.elapsed() > SLOW_TO_SECURE, 0);
                 subscription.acknowledge().await?;
             } else if count == 0 && is_reading && self.purpose != Purpose::Serve {
@@ -228,6 +257,10 @@ impl Intake {
                 stop.run_until_cancelled(sleep(backlog.pause())).await;
             }
         }
+    }
+
+    async fn secure(&self) -> Result<String> {
+        self.patiently(|| self.store.secure(&self.source.queue)).await
     }
 
     /// Tries a store's operation for as long as it takes. Giving a batch back would count against it.

@@ -80,7 +80,12 @@ impl<'a> Shelver<'a> {
         let mut entry = Entry { due, ..message.entry() };
         if let Some(key) = &mut entry.key {
             let order_key = message.order_key.as_deref().unwrap_or_default();
-            let labels = [broker.place(), &message.type_name, order_key, &identity].map(str::as_bytes);
+            // On AMQP these may be all that tells two events of one entity apart.
+            let [routing_key, kind] = ["amqp-routing-key", "amqp-type"]
+                .map(|name| message.headers.get(name).map_or("", String::as_str));
+            let labels =
+                [&source.name, broker.place(), &message.type_name, order_key, &identity, routing_key, kind]
+                    .map(str::as_bytes);
             // A broker writes each death into the headers, and a second one is no repeat of the first.
             let headers = message.headers.iter().filter(|_| failure.is_some());
             let headers = headers.flat_map(|(name, value)| [name.as_bytes(), value.as_bytes()]);

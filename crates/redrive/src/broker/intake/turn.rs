@@ -19,8 +19,8 @@ pub(super) struct Turn<'a> {
 }
 
 impl<'a> Turn<'a> {
-    pub(super) fn new(store: &'a dyn Store, queue: &'a str, place: &str, lease: Duration) -> Self {
-        Self { store, queue, mark: format!("turn:{place}"), lease, token: rand::random() }
+    pub(super) fn new(store: &'a dyn Store, queue: &'a str, source: &str, lease: Duration) -> Self {
+        Self { store, queue, mark: format!("turn:{source}"), lease, token: rand::random() }
     }
 
     async fn read(&self) -> Result<Option<Vec<u8>>> {
@@ -35,49 +35,57 @@ impl<'a> Turn<'a> {
         self.store.swap_mark(self.queue, &self.mark, old, new).await.unwrap_or(false)
     }
 
-    async fn renew(&self, old: Option<Vec<u8>>) -> bool {
-        self.swap(old, [self.token, rand::random()].concat()).await
+    async fn renew(&self, old: Option<Vec<u8>>, is_idle: bool) -> bool {
+        self.swap(old, [&self.token[..], &rand::random::<[u8; 8]>(), &[is_idle.into()]].concat()).await
     }
 
     fn tick(&self) -> Duration {
         (self.lease / 6).min(Duration::from_secs(1))
     }
 
-    pub(super) async fn take(&self, on_standby: impl Fn()) {
-        let (mut seen, mut since) = (None, Instant::now());
+    /// `on_standby` is told whether the holder has had nothing to read since this began to wait.
+    pub(super) async fn take(&self, on_standby: impl Fn(bool)) {
+        let (mut seen, mut since, mut idle_marks) = (None, Instant::now(), 0);
         loop {
             let asked = Instant::now();
             match self.read().await {
                 Ok(mark) => {
+                    if mark != seen {
+                        idle_marks = if mark.as_ref().is_some_and(|mark| mark.ends_with(&[1])) {
+                            idle_marks + 1
+                        } else {
+                            0
+                        };
+                    }
                     // While the store was away, the holder could not renew.
                     if mark != seen || asked.elapsed() > self.tick() {
                         (seen, since) = (mark.clone(), Instant::now());
                     }
                     let is_free = mark.as_ref().is_none_or(Vec::is_empty) || since.elapsed() > self.lease;
-                    if (is_free || self.is_ours(&mark)) && self.renew(mark).await {
+                    if (is_free || self.is_ours(&mark)) && self.renew(mark, false).await {
                         return;
                     }
                 }
                 Err(_) => since = Instant::now(),
             }
-            on_standby();
+            on_standby(idle_marks >= 3);
             sleep(self.tick()).await;
         }
     }
 
     /// Ends when another worker has the turn.
-    pub(super) async fn keep(&self) {
+    pub(super) async fn keep(&self, is_idle: impl Fn() -> bool) {
         loop {
             sleep(self.tick()).await;
             match self.read().await {
-                Ok(mark) if self.is_ours(&mark) => _ = self.renew(mark).await,
+                Ok(mark) if self.is_ours(&mark) => _ = self.renew(mark, is_idle()).await,
                 Ok(_) => return,
                 Err(_) => {}
             }
         }
     }
 
-    pub(super) async fn give_up(self) {
+    pub(super) async fn give_up(&self) {
         if let Some(mark) = self.read().await.ok().filter(|mark| self.is_ours(mark)) {
             self.swap(mark, Vec::new()).await;
         }

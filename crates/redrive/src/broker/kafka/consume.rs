@@ -10,11 +10,11 @@ use parking_lot::{Mutex, MutexGuard};
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, Rebalance, StreamConsumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::message::BorrowedMessage;
-use rdkafka::{ClientContext, TopicPartitionList};
+use rdkafka::{ClientContext, Offset, TopicPartitionList};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Kafka, epoch, explain, on_thread, record};
-use crate::broker::driver::Subscription;
+use crate::broker::driver::{CONNECT_TIMEOUT, Subscription};
 use crate::broker::parcel::Parcel;
 use crate::limits::BATCH_BYTES;
 use crate::{Error, Result};
@@ -112,6 +112,8 @@ pub(super) struct Consuming {
     polled: Instant,
     /// A partition stays paused even if it is taken away and assigned again.
     paused: BTreeSet<i32>,
+    /// Where partitions are to start, if that could not be committed.
+    ends: Vec<(i32, i64, u64)>,
     error: Option<Error>,
 }
 
@@ -124,6 +126,7 @@ impl Consuming {
             topic,
             polled: Instant::now(),
             paused: BTreeSet::new(),
+            ends: Vec::new(),
             error: None,
         };
         let partitions = match this.blocking(|client, topic| look_up(client.client(), topic)).await? {
@@ -137,7 +140,8 @@ impl Consuming {
             }
         };
         if starts_latest {
-            this.blocking(move |client, topic| epoch::start_at_end(client, topic, &partitions))
+            this.ends = this
+                .blocking(move |client, topic| epoch::start_at_end(client, topic, &partitions))
                 .await?
                 .map_err(explain)?;
         }
@@ -206,6 +210,25 @@ impl Consuming {
         list
     }
 
+    async fn seek_to_ends(&mut self) -> Result<()> {
+        for end @ (partition, offset, _) in self.ends.clone() {
+            let is_old = |parcel: &mut Parcel| {
+                parcel.position.is_some_and(|at| at.partition == partition && at.offset < offset)
+            };
+            if self.state().taken.iter_mut().any(is_old) {
+                let seek = move |client: &Client, topic: &str| {
+                    client.seek(topic, partition, Offset::Offset(offset), CONNECT_TIMEOUT)?;
+                    client.store_offsets(&epoch::list(topic, [end])?)
+                };
+                self.blocking(seek).await?.map_err(explain)?;
+                self.state()
+                    .taken
+                    .retain(|parcel| parcel.position.is_some_and(|at| at.partition != partition));
+            }
+        }
+        Ok(())
+    }
+
     /// Gives an epoch to each partition that is read for the first time, or from further back.
     /// Returns false if the group would not take the commit, as during a rebalance.
     async fn settle_epochs(&mut self) -> Result<bool> {
@@ -230,15 +253,8 @@ impl Consuming {
                     .extend(settled.into_iter().map(|(partition, next, epoch)| (partition, (next, epoch))));
                 Ok(true)
             }
-            Err(error) => match error.rdkafka_error_code() {
-                Some(
-                    Code::RebalanceInProgress
-                    | Code::IllegalGeneration
-                    | Code::UnknownMemberId
-                    | Code::AssignmentLost,
-                ) => Ok(false),
-                _ => Err(explain(error)),
-            },
+            Err(error) if epoch::is_not_a_member(&error) => Ok(false),
+            Err(error) => Err(explain(error)),
         }
     }
 }
@@ -261,6 +277,7 @@ impl Subscription for Consuming {
         if let Some(error) = self.error.take() {
             return Err(error);
         }
+        self.seek_to_ends().await?;
         if !self.settle_epochs().await? {
             sleep(Duration::from_millis(100)).await;
             self.polled -= PAUSE_AFTER;

@@ -4,7 +4,7 @@
 //! topic has no commit, so both begin a new epoch, in which the store knows no offset.
 
 use rdkafka::consumer::{CommitMode, Consumer};
-use rdkafka::error::KafkaResult;
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::consume::Client;
@@ -62,20 +62,44 @@ pub(super) fn settle(
         }
     }
     if !new.is_empty() {
-        client.commit(&list(topic, new.iter().copied())?, CommitMode::Sync)?;
+        let list = list(topic, new.iter().copied())?;
+        // Else the client would go on to commit the old epoch's offset, which is higher.
+        let _ = client.store_offsets(&list);
+        client.commit(&list, CommitMode::Sync)?;
     }
     Ok([known, new].concat())
 }
 
-/// Commits the topic's end for a group that is new. Left to the client, "latest" would pass over more
+/// Commits the topic's end for a group that is new to it. Left to the client, "latest" would pass over more
 /// at each start until something is committed, and over the first records of a new partition. It blocks.
-pub(super) fn start_at_end(client: &Client, topic: &str, partitions: &[i32]) -> KafkaResult<()> {
+///
+/// A group that has members takes commits only from them. Then this returns the ends, to seek to later.
+pub(super) fn start_at_end(
+    client: &Client,
+    topic: &str,
+    partitions: &[i32],
+) -> KafkaResult<Vec<(i32, i64, u64)>> {
     if !committed(client, topic, partitions.iter().copied())?.is_empty() {
-        return Ok(());
+        return Ok(Vec::new());
     }
     let end = |&partition| {
         Ok((partition, client.fetch_watermarks(topic, partition, CONNECT_TIMEOUT)?.1, rand::random()))
     };
-    client
-        .commit(&list(topic, partitions.iter().map(end).collect::<KafkaResult<Vec<_>>>()?)?, CommitMode::Sync)
+    let ends: Vec<_> = partitions.iter().map(end).collect::<KafkaResult<_>>()?;
+    match client.commit(&list(topic, ends.iter().copied())?, CommitMode::Sync) {
+        Err(error) if is_not_a_member(&error) => Ok(ends),
+        result => result.map(|()| Vec::new()),
+    }
+}
+
+pub(super) fn is_not_a_member(error: &KafkaError) -> bool {
+    matches!(
+        error.rdkafka_error_code(),
+        Some(
+            Code::RebalanceInProgress
+                | Code::IllegalGeneration
+                | Code::UnknownMemberId
+                | Code::AssignmentLost
+        )
+    )
 }

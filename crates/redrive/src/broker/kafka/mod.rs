@@ -140,6 +140,10 @@ impl Broker for Kafka {
         true
     }
 
+    fn refuses_singly(&self) -> bool {
+        false
+    }
+
     fn group(&self) -> Option<&str> {
         self.group.as_deref()
     }

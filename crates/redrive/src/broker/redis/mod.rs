@@ -116,6 +116,10 @@ impl Broker for Redis {
         &self.key
     }
 
+    fn refuses_singly(&self) -> bool {
+        false
+    }
+
     fn schedules(&self) -> bool {
         self.schedule.is_some()
     }

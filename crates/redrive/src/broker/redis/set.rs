@@ -1,6 +1,6 @@
 //! Hermes's layout: a set of messages, and a schedule scored in seconds.
 //!
-//! Nothing is popped. Workers that read the same member store it once, by its id.
+//! Nothing is popped: a member is removed once it is stored.
 
 use std::collections::BTreeSet;
 use std::mem::take;
@@ -14,7 +14,7 @@ use tokio::time::sleep;
 use super::{POLL, Redis};
 use crate::Result;
 use crate::broker::driver::Subscription;
-use crate::broker::parcel::{Parcel, digest};
+use crate::broker::parcel::Parcel;
 
 pub(super) const PER_SECOND: f64 = 1.0;
 
@@ -42,8 +42,7 @@ impl Subscription for Scanning {
         if due.is_empty() && members.is_empty() {
             sleep(wait.min(POLL)).await;
         }
-        // One that cannot be read has no other id.
-        let parcel = |body: Bytes| Parcel { id: Some(digest([&body[..]])), body, ..Parcel::default() };
+        let parcel = |body| Parcel { body, ..Parcel::default() };
         Ok(due.into_iter().chain(members).map(parcel).collect())
     }
 

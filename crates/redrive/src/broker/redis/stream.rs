@@ -1,10 +1,9 @@
 //! Messenger's layout: a stream whose entries wrap a body and headers in JSON, and a schedule scored in
 //! milliseconds.
 //!
-//! All workers read as one consumer, so each can take up what a killed one left. An entry that two read
-//! is stored once, by its id.
+//! All workers read as one consumer, so each can take up what a killed one left.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::mem::take;
 use std::time::Duration;
 
@@ -29,6 +28,9 @@ const CONSUMER: &str = "redrive";
 const SWEEP: Duration = Duration::from_secs(5);
 /// Messenger's own `redeliver_timeout`, in milliseconds: until then one of its workers may be on the entry.
 const ABANDONED_AFTER: u64 = 3_600_000;
+
+/// Moves what is due into the stream, as Messenger does, where other groups must see it too.
+const SHARE: &str = "for at = 2, #ARGV do if redis.call('ZSCORE', KEYS[1], ARGV[at]) then redis.call('XADD', KEYS[2], '*', ARGV[1], ARGV[at]) redis.call('ZREM', KEYS[1], ARGV[at]) end end";
 
 /// An entry's id, and its fields unless it has been deleted.
 type Entry = (String, Option<Vec<Bytes>>);
@@ -114,6 +116,16 @@ impl Streaming {
         entries.map_err(|_| crate::Error::Broker("the server's reply is not a stream's".into()))
     }
 
+    async fn is_shared(&self) -> Result<bool> {
+        Ok(self
+            .redis
+            .server
+            .query::<Vec<redis::Value>>(cmd("XINFO").arg("GROUPS").arg(&self.redis.key))
+            .await?
+            .len()
+            > 1)
+    }
+
     async fn sweep(&mut self, most: usize) -> Result<Vec<Entry>> {
         let mut claim = cmd("XAUTOCLAIM");
         claim.arg(&self.redis.key).arg(&self.group).arg(CONSUMER).arg(ABANDONED_AFTER).arg(0).arg("JUSTID");
@@ -129,13 +141,29 @@ impl Streaming {
 #[async_trait]
 impl Subscription for Streaming {
     async fn read(&mut self, most: usize, wait: Duration) -> Result<Vec<Parcel>> {
-        let due = self.redis.due(PER_SECOND, self.scheduled.len(), most.div_ceil(2)).await?;
+        let mut due = self.redis.due(PER_SECOND, self.scheduled.len(), most.div_ceil(2)).await?;
+        if !due.is_empty() && !self.redis.takes_all && self.is_shared().await? {
+            let (members, mut share) = (take(&mut due), cmd("EVAL"));
+            share.arg(SHARE).arg(2).arg(&self.redis.schedule).arg(&self.redis.key).arg(FIELD);
+            self.redis
+                .server
+                .query::<()>(share.arg(Vec::from_iter(members.iter().map(|member| &member[..]))))
+                .await?;
+        }
         let (most, mut entries) = (most - due.len(), Vec::new());
         if most > 0 && self.swept.is_none_or(|at| at.elapsed() > SWEEP && self.ids.is_empty()) {
             entries = self.sweep(most).await?;
         }
         if most > 0 && entries.is_empty() {
             entries = self.entries(">", most).await?;
+        }
+        let deleted: Vec<_> =
+            entries.extract_if(.., |(_, fields)| fields.is_none()).map(|(id, _)| id).collect();
+        if !deleted.is_empty() {
+            self.redis
+                .server
+                .query::<()>(cmd("XACK").arg(&self.redis.key).arg(&self.group).arg(deleted))
+                .await?;
         }
         self.scheduled.extend(due.iter().cloned());
         self.ids.extend(entries.iter().map(|(id, _)| id.clone()));
@@ -146,19 +174,17 @@ impl Subscription for Streaming {
         });
         let parcels: Vec<_> =
             due.into_iter().map(|entry| unwrap(digest([&entry[..]]), entry)).chain(streamed).collect();
-        if parcels.is_empty() && self.ids.is_empty() {
+        if parcels.is_empty() {
             sleep(wait.min(POLL)).await;
         }
         Ok(parcels)
     }
 
     async fn acknowledge(&mut self) -> Result<()> {
-        let (redis, ids) = (&self.redis, take(&mut self.ids));
+        let (ids, redis) = (take(&mut self.ids), &self.redis);
         if !ids.is_empty() {
-            let groups: Vec<HashMap<String, redis::Value>> =
-                redis.server.query(cmd("XINFO").arg("GROUPS").arg(&redis.key)).await?;
             // Another group may not have read them.
-            if groups.len() == 1 {
+            if !self.is_shared().await? {
                 redis.server.query::<()>(cmd("XDEL").arg(&redis.key).arg(&ids)).await?;
             }
             redis.server.query::<()>(cmd("XACK").arg(&redis.key).arg(&self.group).arg(&ids)).await?;

@@ -1,7 +1,5 @@
 //! Publishing to SQS. Emulators accept more than it does, so its limits are checked here.
 
-use std::collections::HashSet;
-
 use aws_sdk_sqs::error::ProvideErrorMetadata;
 use aws_sdk_sqs::types::SendMessageBatchRequestEntry as Entry;
 use futures_util::{StreamExt, stream};
@@ -42,41 +40,22 @@ pub(super) fn entry(sqs: &Sqs, parcel: &Parcel) -> Result<(Entry, usize), String
 }
 
 pub(super) async fn publish(sqs: &Sqs, queue: &Queue, parcels: &[Parcel]) -> Vec<Result<(), Refusal>> {
-    let mut results =
-        vec![Err(Refusal::Now("an earlier message of its group was not published".into())); parcels.len()];
-    let mut left = Vec::new();
+    let (mut results, mut requests) = (vec![Ok(()); parcels.len()], Vec::<(Vec<_>, usize)>::new());
     for (at, parcel) in parcels.iter().enumerate() {
-        match entry(sqs, parcel) {
-            Ok((entry, size)) => left.push((at, entry, size)),
-            Err(why) => results[at] = Err(Refusal::Never(why)),
-        }
-    }
-    // Entries of one request fail one by one, so a group's next waits until its last is confirmed.
-    while !left.is_empty() {
-        let mut groups = HashSet::new();
-        let is_first = |(_, entry, _): &mut (_, Entry, _)| {
-            entry.message_group_id.clone().is_none_or(|group| groups.insert(group))
-        };
-        let mut requests: Vec<(Vec<_>, usize)> = Vec::new();
-        for (at, mut entry, size) in left.extract_if(.., is_first) {
-            entry.id = at.to_string();
-            match requests
-                .last_mut()
-                .filter(|(entries, bytes)| entries.len() < BATCH && bytes + size <= MOST_BYTES)
+        match (entry(sqs, parcel), requests.last_mut()) {
+            (Err(why), _) => results[at] = Err(Refusal::Never(why)),
+            (Ok((entry, size)), Some((entries, bytes)))
+                if entries.len() < BATCH && *bytes + size <= MOST_BYTES =>
             {
-                Some((entries, bytes)) => (_, *bytes) = (entries.push((at, entry)), *bytes + size),
-                None => requests.push((vec![(at, entry)], size)),
+                entries.push((at, entry));
+                *bytes += size;
             }
-        }
-        let requests: Vec<_> = requests.into_iter().map(|(entries, _)| request(queue, entries)).collect();
-        let answers: Vec<_> = stream::iter(requests).buffer_unordered(WIDTH).collect().await;
-        for (at, group, result) in answers.into_iter().flatten() {
-            if matches!(result, Err(Refusal::Now(_))) {
-                left.retain(|(_, entry, _)| entry.message_group_id != group);
-            }
-            results[at] = result;
+            (Ok((entry, size)), _) => requests.push((vec![(at, entry)], size)),
         }
     }
+    let requests: Vec<_> = requests.into_iter().map(|(entries, _)| request(queue, entries)).collect();
+    let answers: Vec<_> = stream::iter(requests).buffer_unordered(WIDTH).collect().await;
+    answers.into_iter().flatten().for_each(|(at, result)| results[at] = result);
     results
 }
 
@@ -91,13 +70,9 @@ fn refusal(code: &str, why: String) -> Refusal {
     }
 }
 
-/// Returns the position, the group and the result of each.
-async fn request(
-    queue: &Queue,
-    entries: Vec<(usize, Entry)>,
-) -> Vec<(usize, Option<String>, Result<(), Refusal>)> {
-    let labels: Vec<_> = entries.iter().map(|(at, entry)| (*at, entry.message_group_id.clone())).collect();
-    let entries = entries.into_iter().map(|(_, entry)| entry).collect();
+async fn request(queue: &Queue, mut entries: Vec<(usize, Entry)>) -> Vec<(usize, Result<(), Refusal>)> {
+    entries.iter_mut().for_each(|(at, entry)| entry.id = at.to_string());
+    let (positions, entries): (Vec<_>, _) = entries.into_iter().unzip();
     let reply =
         queue.client.send_message_batch().queue_url(&queue.url).set_entries(Some(entries)).send().await;
     let reply = reply.map_err(|error| {
@@ -114,5 +89,5 @@ async fn request(
             None => Err(Refusal::Now("the reply did not mention it".into())),
         }
     };
-    labels.into_iter().map(|(at, group)| (at, group, result(at.to_string()))).collect()
+    positions.into_iter().map(|at| (at, result(at.to_string()))).collect()
 }

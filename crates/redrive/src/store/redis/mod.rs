@@ -110,7 +110,7 @@ impl Store for Redis {
         }))
     }
 
-    async fn secure(&self, queue: &str) -> Result<()> {
+    async fn secure(&self, queue: &str) -> Result<String> {
         self.server.secure(&self.prefix(queue)).await
     }
 

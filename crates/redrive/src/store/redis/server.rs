@@ -1,6 +1,7 @@
 //! The connection to a server or a cluster, and the check that it will keep what it is given.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures_util::StreamExt;
 use redis::cluster::ClusterClient;
@@ -227,11 +228,13 @@ pub(crate) struct Server {
     pub(super) settings: Arc<Settings>,
     /// Made when first needed, and again after it fails.
     connection: Mutex<Option<Arc<Connection>>>,
+    /// How many have been made.
+    connections: AtomicU64,
 }
 
 impl Server {
     pub(super) fn new(settings: Arc<Settings>) -> Self {
-        Self { settings, connection: Mutex::default() }
+        Self { settings, connection: Mutex::default(), connections: AtomicU64::new(0) }
     }
 
     pub(crate) fn for_broker(url: &str, cacert: Option<Vec<u8>>) -> Result<Self> {
@@ -243,7 +246,10 @@ impl Server {
         let connect = async {
             match &mut *self.connection.lock().await {
                 Some(connection) => Ok((connection.clone(), false)),
-                none => Ok((none.insert(Arc::new(self.settings.connect().await?)).clone(), true)),
+                none => {
+                    self.connections.fetch_add(1, Ordering::SeqCst);
+                    Ok((none.insert(Arc::new(self.settings.connect().await?)).clone(), true))
+                }
             }
         };
         let silent =
@@ -263,7 +269,7 @@ impl Server {
 
     /// Waits until what this connection wrote beside a key is in the append-only file, if the server can
     /// say, and on a replica, if it has any.
-    pub(super) async fn secure(&self, key: &str) -> Result<()> {
+    pub(super) async fn secure(&self, key: &str) -> Result<String> {
         const PATIENCE_MS: u32 = 5000;
         let beside = async |command: &Cmd| -> Result<Value> {
             self.ask(false, |mut connection| async move { connection.query_beside(key, command).await }).await
@@ -285,7 +291,11 @@ impl Server {
         {
             return Err(self.settings.fail("no replica has confirmed the write; check their lag"));
         }
-        Ok(())
+        Ok(format!(
+            "{} {}",
+            info.get::<String>("run_id").unwrap_or_default(),
+            self.connections.load(Ordering::SeqCst)
+        ))
     }
 
     async fn ask<T: FromRedisValue, F: Future<Output = RedisResult<Value>>>(

@@ -64,7 +64,16 @@ pub(super) async fn send(app: App, headers: HeaderMap, body: Body) -> Answer {
         })
     };
     let messages: Vec<_> = items.into_iter().zip(1..).map(read).collect::<Answer<_>>()?;
-    let all = app.client.send_all(messages).await?;
+    let all = app.client.send_all(messages).await.map_err(|error| {
+        let problem = Problem::from(error);
+        Problem {
+            message: format!(
+                "{}. Some of the list may be stored: with an Idempotency-Key it is safe to send again",
+                problem.message
+            ),
+            ..problem
+        }
+    })?;
     let (duplicates, ids) =
         (all.iter().filter(|sent| sent.duplicate).count(), all.iter().map(|sent| sent.id).collect());
     Ok(Json(Accepted { sent: all.len() - duplicates, duplicates, id: None, ids: Some(ids) }).into_response())

@@ -33,21 +33,22 @@ struct Confirm {
 }
 
 pub(super) async fn confirm(app: App, visitor: Visitor, mut params: Params) -> Answer {
-    let mut chosen = order(params.clone())?;
+    let chosen = order(params.clone())?;
     let (verb, filter, mut causes) = (chosen.verb, chosen.filter.to_string(), Vec::new());
     let is_dead = matches!(verb, Verb::Replay | Verb::Delete);
+    // What dies, or is sent, while the question stands is no part of the answer.
     if is_dead {
         causes =
             app.client.dead(crate::Filter { limit: None, ..chosen.filter.clone() }).await?.causes().await?;
-        // Letters that die while the question stands are no part of the answer.
         if let Some(last) = causes.iter().map(|cause| cause.last_failed_at).max() {
             params = params.with("failed_to", format!("{last:.3}"));
-            chosen = order(params.clone())?;
         }
+    } else if chosen.filter.ids.is_empty() && chosen.filter.sent_to.is_none() {
+        params = params.with("sent_to", format!("{:.3}", Timestamp::now()));
     }
-    let preview = chosen.preview(&app.client, COUNTED).await?;
+    let preview = order(params.clone())?.preview(&app.client, COUNTED).await?;
     let is_more = !is_dead && preview.matched == COUNTED;
-    if !is_dead && !is_more {
+    if !is_more {
         params = params.with("limit", preview.matched);
     }
     let queues =
@@ -99,8 +100,13 @@ pub(super) async fn show(app: App, visitor: Visitor, Segment(id): Segment) -> An
     let (end, order) = (action.end(), &action.order);
     let [total, progress] = [&action.total, &action.progress].map(|count| count.load(Ordering::Relaxed));
     // A message that is not dead has no time of death to filter by.
-    let moved =
-        order.params.without(&["failed_from", "failed_to", "latest", "limit", "all"]).with("replayed", true);
+    let moved = match &end {
+        Some(End::Done(Replayed { id: Some(edited), .. })) => Params::default().with("id", edited),
+        _ => order
+            .params
+            .without(&["failed_from", "failed_to", "latest", "limit", "all"])
+            .with("replayed", true),
+    };
 
     let (in_canary, undo) = (
         progress <= order.canary && order.canary > 0,

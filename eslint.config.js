@@ -1,0 +1,9 @@
+import js from "@eslint/js";
+import globals from "globals";
+
+export default [
+  { ignores: ["**/target"] },
+  js.configs.recommended,
+  { files: ["bench/**"], languageOptions: { globals: globals.node } },
+  { files: ["crates/**"], languageOptions: { globals: globals.browser, sourceType: "script" } },
+];
