@@ -1,17 +1,20 @@
 //! A queue's conversation with the store: settle these, claim more.
 //!
-//! One exchange is in flight at a time, and the results that come in meanwhile share the next.
+//! One exchange is in flight at a time, and the results that come in meanwhile share the next. While
+//! handlers keep up with full batches there are two, so that the store works while a reply is read.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::attempt::{Job, Report};
 use super::copy;
 use super::station::{Plan, Station};
-use crate::store::{Claim, Entry, Exchange, Exchanged, next_batch};
+use crate::store::{BATCH_COUNT, Claim, Entry, Exchange, Exchanged, next_batch};
 use crate::time::{Micros, between};
 
 /// The guarantee behind the store's wake-ups.
@@ -32,27 +35,54 @@ impl Station {
         let engine = &*self.engine;
         let (mut bell, mut gate) = (engine.store().watch(&self.queue), engine.gate.watch());
         let (mut pass, mut rest, mut claim_at) = (None, Rest::default(), Some(Instant::now()));
+        // What is in flight, and how many messages it has asked for.
+        let (mut flying, mut asked, mut overlapped) = (FuturesUnordered::new(), 0, false);
         loop {
             let (stopping, has_suspect) = (engine.stopping.is_cancelled(), gate.has_suspect());
             if pass.is_none() && !has_suspect {
                 pass = engine.gate.enter();
             }
-            let plan = self.plan(!stopping && !has_suspect && pass.is_some());
-            if !plan.reports.is_empty() || plan.room > 0 && claim_at.is_some_and(|at| at <= Instant::now()) {
-                bell.mark_unchanged();
-                let is_claim = plan.room > 0;
-                let Some((reply, claimed)) = self.trade(plan).await else { return rest };
-                let wait = reply.next.map_or(POLL, |next| between(reply.now, next));
-                claim_at = match is_claim {
-                    true if until_idle && !wait.is_zero() => None,
-                    true => Some(Instant::now() + wait.min(POLL)),
-                    false => Some(Instant::now()),
-                };
-                rest = Rest { worked: rest.worked || claimed > 0, next: reply.next };
-                // Runners that finish at once then have their results in the next exchange.
-                tokio::task::yield_now().await;
-                continue;
-            }
+            let (claiming, is_due) = (
+                !stopping && !has_suspect && pass.is_some(),
+                claim_at.is_some_and(|at| at <= Instant::now()),
+            );
+            let may_overlap = flying.len() == 1 && asked == BATCH_COUNT && claiming && is_due;
+            let plan = (flying.is_empty() || may_overlap && self.has_room_for_batch(asked))
+                .then(|| self.plan(claiming, asked));
+            let plan = match plan {
+                Some(plan) if !plan.reports.is_empty() || plan.room > 0 && is_due => {
+                    bell.mark_unchanged();
+                    let (room, station) = (plan.room, &self);
+                    flying.push(async move { (room, station.trade(plan).await) });
+                    asked += room;
+                    continue;
+                }
+                Some(plan) if flying.is_empty() => plan,
+                _ => {
+                    let (room, traded) = tokio::select! {
+                        biased;
+                        Some(landed) = flying.next() => landed,
+                        () = self.reported.notified(), if may_overlap => continue,
+                    };
+                    let Some((reply, claimed)) = traded else { return rest };
+                    let (wait, is_fresh) = (
+                        reply.next.map_or(POLL, |next| between(reply.now, next)),
+                        !std::mem::replace(&mut overlapped, !flying.is_empty()) && flying.is_empty(),
+                    );
+                    claim_at = match room > 0 && is_fresh {
+                        true if until_idle && !wait.is_zero() => None,
+                        true => Some(Instant::now() + wait.min(POLL)),
+                        // Two may have reached the store in either order, so a last one asks alone.
+                        false if !flying.is_empty() && !wait.is_zero() => None,
+                        false => Some(Instant::now()),
+                    };
+                    (rest, asked) =
+                        (Rest { worked: rest.worked || claimed > 0, next: reply.next }, asked - room);
+                    // Runners that finish at once then have their results in the next exchange.
+                    tokio::task::yield_now().await;
+                    continue;
+                }
+            };
             if plan.idle && has_suspect {
                 (pass, claim_at) = (None, Some(Instant::now()));
             } else if plan.idle && (stopping || claim_at.is_none()) {

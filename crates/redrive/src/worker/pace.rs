@@ -11,8 +11,8 @@ use crate::store::BATCH_COUNT;
 
 /// A quarter of the time after which a message that has not started goes back.
 const HORIZON: f64 = 0.025;
-/// One batch to work on while the store prepares the next.
-const MOST: f64 = 2.0 * BATCH_COUNT as f64;
+/// One batch to work on while two are on their way.
+const MOST: f64 = 3.0 * BATCH_COUNT as f64;
 
 pub(super) struct Pace {
     /// Seconds that an attempt takes, as a moving average.
@@ -66,7 +66,7 @@ mod tests {
         let (micro, milli) = (Duration::from_micros(1), Duration::from_millis(1));
         assert_eq!(ahead_after(0, micro, Duration::ZERO), 0);
         assert_eq!(ahead_after(100, micro, Duration::ZERO), 100);
-        assert_eq!(ahead_after(100_000, micro, Duration::ZERO), 2000);
+        assert_eq!(ahead_after(100_000, micro, Duration::ZERO), 3000);
         assert_eq!(ahead_after(1000, milli * 10, Duration::ZERO), 40);
         assert_eq!(ahead_after(1000, milli * 500, Duration::ZERO), 0);
         assert_eq!(ahead_after(1000, micro, milli * 500), 0);

@@ -106,8 +106,26 @@ impl Station {
         state.circuit.as_ref().map_or(self.concurrency, Circuit::allowed)
     }
 
+    /// How many more messages it could take, beside so many that it has asked for.
+    fn room(&self, state: &mut State, asked: usize, now: Instant) -> usize {
+        let slots = self.slots(state);
+        // Under a rate, a message that waited here would start in a burst with others.
+        let may_run_ahead =
+            slots == self.concurrency && self.rate.is_none() && state.buffer_bytes < BATCH_BYTES;
+        let ahead = if may_run_ahead { state.pace.ahead(slots, now) } else { 0 };
+        (slots + ahead)
+            .min(self.engine.attempts_left().saturating_add(state.busy))
+            .saturating_sub(state.busy + state.buffer.len() + asked)
+            .min(BATCH_COUNT)
+    }
+
+    /// Never with one slot: two batches may come back in either order, which would show there.
+    pub(super) fn has_room_for_batch(&self, asked: usize) -> bool {
+        self.concurrency > 1 && self.room(&mut self.state.lock(), asked, Instant::now()) == BATCH_COUNT
+    }
+
     /// Unless `claiming`, everything that has not started goes back.
-    pub(super) fn plan(self: &Arc<Self>, claiming: bool) -> Plan {
+    pub(super) fn plan(self: &Arc<Self>, claiming: bool, asked: usize) -> Plan {
         let (state, now) = (&mut *self.state.lock(), Instant::now());
         let slots = self.slots(state);
         while let Some((job, until)) = state.buffer.front()
@@ -120,10 +138,6 @@ impl Station {
         let reports = next_batch(&mut std::iter::from_fn(|| state.reports.pop_front()), |report| {
             report.settlement.verdict.size()
         });
-        // Under a rate, a message that waited here would start in a burst with others.
-        let may_run_ahead =
-            slots == self.concurrency && self.rate.is_none() && state.buffer_bytes < BATCH_BYTES;
-        let ahead = if may_run_ahead { state.pace.ahead(slots, now) } else { 0 };
         let held = state.busy + state.buffer.len();
         let probe_at = state
             .circuit
@@ -135,10 +149,7 @@ impl Station {
         let room = match probe {
             _ if !claiming => 0,
             Some(_) => 1,
-            None => (slots + ahead)
-                .min(self.engine.attempts_left().saturating_add(state.busy))
-                .saturating_sub(held)
-                .min(BATCH_COUNT),
+            None => self.room(state, asked, now),
         };
         let wake = state.buffer.front().map(|(_, until)| *until).or(probe_at.filter(|at| *at > now));
         Plan { idle: held == 0 && reports.is_empty(), reports, room, probe, wake }

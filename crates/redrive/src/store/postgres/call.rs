@@ -39,8 +39,9 @@ impl<'a> Call<'a> {
         Self { schema, text: format!("{schema}.{function}(") }
     }
 
-    pub(super) fn end(&self) -> String {
-        format!("{})", self.text.trim_end_matches(','))
+    /// The whole call, in pieces: it may be long, and is copied only once.
+    pub(super) fn end(&self) -> [&str; 2] {
+        [self.text.trim_end_matches(','), ")"]
     }
 
     fn with(mut self, write: impl FnOnce(&mut String)) -> Self {
@@ -50,7 +51,7 @@ impl<'a> Call<'a> {
     }
 
     pub(super) fn call(self, inner: &Call) -> Self {
-        self.with(|sql| sql.push_str(&inner.end()))
+        self.with(|sql| sql.extend(inner.end()))
     }
 
     pub(super) fn value(self, value: impl Plain) -> Self {
@@ -112,6 +113,7 @@ impl<'a> Call<'a> {
             sizes.clone().scan(1, |next, size| Some(std::mem::replace(next, *next + size.unwrap_or(0))));
         let schema = self.schema;
         let open = self.with(|sql| {
+            sql.reserve(blobs.clone().map(|blob| 2 * blob.map_or(0, <[u8]>::len) + 32).sum());
             let _ = write!(sql, "{schema}.slices(");
             write_bytes(sql, blobs.flatten());
         });
@@ -168,6 +170,11 @@ fn write_text(sql: &mut String, text: Option<&str>) {
 
 fn write_bytes<'b>(sql: &mut String, parts: impl IntoIterator<Item = &'b [u8]>) {
     sql.push_str(r"E'\\x");
-    parts.into_iter().for_each(|part| sql.push_str(&const_hex::encode(part)));
+    let mut digits = [0; 1024];
+    for piece in parts.into_iter().flat_map(|part| part.chunks(512)) {
+        sql.push_str(
+            const_hex::encode_to_str(piece, &mut digits[..2 * piece.len()]).expect("it is twice as long"),
+        );
+    }
     sql.push_str("'::bytea");
 }

@@ -58,14 +58,9 @@ impl Postgres {
     /// Runs each call in a transaction of its own, and returns the rows of all. A call that changes a queue
     /// answers in one small row, so a client that is frozen cannot keep the server from committing.
     async fn run(&self, calls: &[&Call<'_>]) -> Result<Vec<PgRow>> {
-        self.server
-            .run(
-                calls
-                    .iter()
-                    .map(|call| format!("{BEGIN} SELECT * FROM {}; COMMIT;", call.end()))
-                    .collect::<String>(),
-            )
-            .await
+        let pieces =
+            calls.iter().flat_map(|call| [[BEGIN, " SELECT * FROM "], call.end(), ["; ", "COMMIT;"]]);
+        self.server.run(Vec::from_iter(pieces.flatten()).concat()).await
     }
 
     async fn read<T>(&self, call: Call<'_>, each: impl Fn(&PgRow) -> sqlx::Result<T>) -> Result<Vec<T>> {
@@ -238,8 +233,9 @@ impl Store for Postgres {
             self.call("find_dead").text(queue).value(id).text(None),
         );
         // One snapshot, or a message that moved between the two looks would seem to have ended.
-        let selects =
-            [self.now(), alive, letter].map(|call| format!("SELECT * FROM {};", call.end())).concat();
+        let selects = [self.now(), alive, letter]
+            .map(|call| format!("SELECT * FROM {};", call.end().concat()))
+            .concat();
         let rows = self
             .server
             .run(format!("{} {selects} COMMIT", BEGIN.replace("READ COMMITTED", "REPEATABLE READ")))

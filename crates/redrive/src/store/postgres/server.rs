@@ -14,7 +14,7 @@ use crate::store::remote::{self, Address, CONNECT_TIMEOUT, REPLY_TIMEOUT};
 use crate::{Error, Result};
 
 const VERSION: i32 = 1;
-/// Each queue has one exchange in flight, and they are short.
+/// Each queue has one or two exchanges in flight, and they are short.
 const CONNECTIONS: usize = 4;
 
 const SCHEMA: &str = concat!(
@@ -157,8 +157,8 @@ impl Server {
     }
 
     /// Runs statements in one round trip, and returns the rows of all.
-    pub(super) async fn run(&self, sql: impl Into<Arc<str>>) -> Result<Vec<PgRow>> {
-        let sql = sql.into();
+    pub(super) async fn run(&self, sql: impl Into<String>) -> Result<Vec<PgRow>> {
+        let sql = Arc::new(sql.into());
         let run = async {
             let _turn = self.turns.acquire().await;
             loop {

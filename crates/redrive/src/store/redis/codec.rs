@@ -105,7 +105,7 @@ pub(super) fn with_entry(call: Call, entry: &Entry) -> Call {
     );
     head.extend(((i32::from(i16::MAX) - i32::from(entry.priority)) as u16).to_be_bytes());
     head.extend(due(entry.due));
-    head.extend(entry.id.as_bytes());
+
     head.extend((entry.body.len() as u32).to_be_bytes());
     head.extend([0, 0, 0, 0, order_key.len() as u8]);
     head.extend(order_key.as_bytes());

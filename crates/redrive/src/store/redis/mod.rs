@@ -101,9 +101,9 @@ impl Store for Redis {
                 .arg(new),
             Some(Condition::Replaces(spot)) => call.arg("replaces").arg(codec::spot(&spot)),
         };
-        let call = entries
-            .iter()
-            .fold(call.arg(entries.iter().filter(|entry| entry.key.is_some()).count()), codec::with_entry);
+        let call = call.arg(entries.iter().filter(|entry| entry.key.is_some()).count()).arg(entries.len());
+        let call = entries.iter().fold(call, |call, entry| call.arg(&entry.id.as_bytes()[..]));
+        let call = entries.iter().fold(call, codec::with_entry);
         let duplicates: Option<Vec<(usize, Bytes)>> = self.call_and_list(queue, call).await?;
         Ok(duplicates.map(|duplicates| {
             sent(&entries, duplicates.into_iter().map(|(at, first)| (at, codec::id(&first))))
@@ -281,8 +281,10 @@ impl Store for Redis {
     }
 
     async fn revive(&self, queue: &str, letters: Vec<(Spot, Due)>) -> Result<Vec<bool>> {
-        let letters = letters.iter().map(|(spot, due)| [&codec::spot(spot)[..], &codec::due(*due)].concat());
-        self.server.call(letters.fold(self.on_queue(queue, "revive"), Call::arg)).await
+        let call = self
+            .on_queue(queue, "revive")
+            .arg(Vec::from_iter(letters.iter().flat_map(|(_, due)| codec::due(*due))));
+        self.server.call(letters.iter().map(|(spot, _)| codec::spot(spot)).fold(call, Call::arg)).await
     }
 
     async fn delete(&self, queue: &str, spots: Vec<Spot>) -> Result<u64> {

@@ -67,19 +67,18 @@ BEGIN
         PERFORM forget_keys(q, now_, 2 * cardinality(names));
     END IF;
     -- As a rule every id and key is new, and all go in at once.
-    IF (SELECT count(DISTINCT id_) = count(*) AND count((SELECT 1 FROM messages WHERE id = id_ AND queue = q.id)) = 0 FROM unnest(ids) id_)
-        AND (SELECT count(DISTINCT (key_, type_)) = count(*) AND count((SELECT 1 FROM keys WHERE key = key_ AND queue = q.id AND type = type_)) = 0
-             FROM unnest(names, types) AS k (key_, type_) WHERE key_ IS NOT NULL)
-    THEN
-        INSERT INTO keys SELECT q.last + n, NULL, ids[n], q.id, 1, key, type
-        FROM unnest(names, types) WITH ORDINALITY AS k (key, type, n) WHERE key IS NOT NULL;
-        key_rows := ARRAY(SELECT CASE WHEN key IS NOT NULL THEN q.last + n END FROM unnest(names) WITH ORDINALITY AS k (key, n));
-    ELSE
+    BEGIN
+        IF cardinality(names) > 0 THEN
+            INSERT INTO keys SELECT q.last + n, NULL, ids[n], q.id, 1, key, type
+            FROM unnest(names, types) WITH ORDINALITY AS k (key, type, n) WHERE key IS NOT NULL;
+            key_rows := ARRAY(SELECT CASE WHEN key IS NOT NULL THEN q.last + n END FROM unnest(names) WITH ORDINALITY AS k (key, n));
+        END IF;
+        INSERT INTO messages SELECT generate_series(q.last + 1, q.last + cardinality(ids)), unnest(ids), q.id, unnest(bodies);
+    EXCEPTION WHEN unique_violation THEN
         SELECT * INTO key_rows, firsts FROM take_keys(q, now_, ids, names, types, checked);
-    END IF;
-
-    INSERT INTO messages SELECT q.last + n, id, q.id, body
-    FROM unnest(ids, bodies, firsts) WITH ORDINALITY AS e (id, body, first, n) WHERE first IS NULL;
+        INSERT INTO messages SELECT q.last + n, id, q.id, body
+        FROM unnest(ids, bodies, firsts) WITH ORDINALITY AS e (id, body, first, n) WHERE first IS NULL;
+    END;
     IF cardinality(records) > 0 THEN
         INSERT INTO progress SELECT q.last + n, record
         FROM unnest(records, firsts) WITH ORDINALITY AS e (record, first, n) WHERE first IS NULL AND record IS NOT NULL;
@@ -89,8 +88,11 @@ BEGIN
     INTO refs, letters, death_of, failed_ats
     FROM (
         SELECT (q.last + n, greatest(now_ + coalesce(delay, 0), time_), q.last + n, rank, length(body), length(record), order_key, key_row)::ref AS r, death, failed_at
-        FROM unnest(ranks, delays, times, bodies, records, order_keys, key_rows, death_of, failed_ats, firsts)
-            WITH ORDINALITY AS e (rank, delay, time_, body, record, order_key, key_row, death, failed_at, first, n)
+        FROM (
+            -- In a select list these stream; in FROM each would first be copied whole.
+            SELECT unnest(ranks), unnest(delays), unnest(times), unnest(bodies), unnest(records), unnest(order_keys), unnest(key_rows),
+                unnest(death_of), unnest(failed_ats), unnest(firsts), generate_series(1, cardinality(ids))
+        ) e (rank, delay, time_, body, record, order_key, key_row, death, failed_at, first, n)
         WHERE first IS NULL
     ) e;
     q.last := q.last + cardinality(ids);
@@ -152,7 +154,7 @@ BEGIN
     q.ready := q.ready - coalesce(cardinality(in_ready), 0);
     q.waiting := q.waiting - coalesce(cardinality(in_waiting), 0);
     q.blocked := q.blocked - coalesce(cardinality(in_blocked), 0);
-    PERFORM set_progress(seqs, records);
+    PERFORM set_progress(seqs, records, seqs);
     PERFORM save(bury(leave(q, now_, fronts), now_, refs, death_of, failed_ats, deaths));
     RETURN coalesce(cardinality(refs), 0);
 END $$;

@@ -94,28 +94,33 @@ CREATE FUNCTION exchange(
     OUT now_ bigint, OUT refused bigint[], OUT next_ bigint, OUT is_empty boolean, OUT has_inbox boolean
 ) LANGUAGE plpgsql AS $$
 DECLARE
-    q queues := take(name_, false); leased bigint[]; completed bigint[]; settled bigint;
+    q queues := take(name_, false); leased bigint[]; completed bigint[]; replaced bigint[]; settled bigint;
     ended ref[]; parents ref[]; shelved ref[]; letters ref[]; kept ref[]; kept_in bigint[]; lease bigint;
 BEGIN
     now_ := clock(manual);
     IF cardinality(seqs) > 0 THEN
         leased := ARRAY(SELECT DISTINCT unnest(tokens));
         -- Whatever the worker says of a message whose completion is committed, it is done.
-        completed := ARRAY(SELECT seq FROM completions WHERE seq = ANY (ARRAY(SELECT seq_ FROM unnest(seqs, verdicts) AS s (seq_, v) WHERE v NOT IN ('d', 'h'))));
+        IF EXISTS (SELECT FROM completions WHERE seq BETWEEN q.id::bigint << 42 AND q.last) THEN
+            completed := ARRAY(SELECT seq FROM completions WHERE seq = ANY (ARRAY(SELECT seq_ FROM unnest(seqs, verdicts) AS s (seq_, v) WHERE v NOT IN ('d', 'h'))));
+        END IF;
         SELECT array_agg(n - 1 ORDER BY n) FILTER (WHERE v = '!'),
             array_agg(r) FILTER (WHERE v IN ('d', 'c', 's')), array_agg(r) FILTER (WHERE v = 's'), array_agg(r) FILTER (WHERE v IN ('r', 'z', 'b')),
             array_agg(r ORDER BY n) FILTER (WHERE v = 'x'), array_agg(death ORDER BY n) FILTER (WHERE v = 'x'),
             array_agg(r) FILTER (WHERE v = 'h'), array_agg(token) FILTER (WHERE v = 'h'),
             array_agg((r).seq) FILTER (WHERE has_record), array_agg(record) FILTER (WHERE has_record),
+            array_agg((r).seq) FILTER (WHERE has_record AND had_record),
             q.done + count(*) FILTER (WHERE v = 'd'), q.discarded + count(*) FILTER (WHERE v = 'c'), q.retried + count(*) FILTER (WHERE v = 'r'),
             count(*) FILTER (WHERE v NOT IN ('!', 'h'))
-        INTO refused, ended, parents, shelved, letters, death_of, kept, kept_in, seqs, records, q.done, q.discarded, q.retried, settled
+        INTO refused, ended, parents, shelved, letters, death_of, kept, kept_in, seqs, records, replaced, q.done, q.discarded, q.retried, settled
         FROM (
-            SELECT s.n, h.token, s.death, s.record, h.seq IS NOT NULL AND s.record IS NOT NULL AS has_record,
+            SELECT s.n, h.token, s.death, s.record, h.seq IS NOT NULL AND s.record IS NOT NULL AS has_record, h.extra IS NOT NULL AS had_record,
                 (h.seq, coalesce(now_ + s.delay, h.due), h.place, h.rank, h.size, coalesce(length(s.record), h.extra), h.order_key, h.key_row)::ref AS r,
                 CASE WHEN h.seq IS NULL THEN '!' WHEN h.seq = ANY (completed) THEN 'd' ELSE coalesce(s.verdict, 'h') END::"char" AS v
             FROM (SELECT l.token, r.* FROM leases l, unnest(l.held) r WHERE l.token = ANY (leased)) h
-            FULL JOIN unnest(tokens, seqs, verdicts, delays, records, death_of) WITH ORDINALITY AS s (token, seq, verdict, delay, record, death, n)
+            FULL JOIN (
+                SELECT unnest(tokens), unnest(seqs), unnest(verdicts), unnest(delays), unnest(records), unnest(death_of), generate_series(1::bigint, cardinality(seqs))
+            ) s (token, seq, verdict, delay, record, death, n)
             ON s.token = h.token AND s.seq = h.seq
             OFFSET 0
         ) both_;
@@ -125,7 +130,7 @@ BEGIN
             UPDATE leases SET held = ARRAY(SELECT kept[at_] FROM unnest(array_positions(kept_in, lease)) at_) WHERE token = lease;
         END LOOP;
         IF seqs IS NOT NULL THEN
-            PERFORM set_progress(seqs, records);
+            PERFORM set_progress(seqs, records, replaced);
         END IF;
         IF parents IS NOT NULL THEN
             q := split(q, now_, parents, parent_of, copy_ids, copy_bodies);

@@ -8,7 +8,7 @@ RETURN coalesce(manual, (extract(epoch FROM clock_timestamp()) * 1000000)::bigin
 
 -- Byte strings travel as one literal, which is read several times faster than an array's.
 CREATE FUNCTION slices(bytes bytea, starts int[], sizes int[]) RETURNS bytea[] LANGUAGE plpgsql STABLE AS $$ BEGIN
-    RETURN ARRAY(SELECT substring(bytes FROM start FOR size) FROM unnest(starts, sizes) AS s (start, size));
+    RETURN ARRAY(SELECT substring(bytes FROM unnest(starts) FOR unnest(sizes)));
 END $$;
 
 -- Locks a queue and reads it. If there is none, its id is null.
@@ -127,16 +127,21 @@ BEGIN
     IF with_progress IS NOT NULL THEN
         DELETE FROM progress WHERE seq = ANY (with_progress);
     END IF;
-    IF key_rows IS NOT NULL THEN
+    IF key_rows IS NULL THEN
+        RETURN;
+    ELSIF cardinality(key_rows) = (SELECT count(DISTINCT row_) FROM unnest(key_rows) row_) THEN
+        UPDATE keys SET holders = holders - 1, ended_at = CASE holders WHEN 1 THEN now_ END WHERE id = ANY (key_rows);
+    ELSE
         UPDATE keys SET (holders, ended_at) = (
             SELECT holders - gone, CASE holders WHEN gone THEN now_ END FROM cardinality(array_positions(key_rows, id)) gone
         ) WHERE id = ANY (key_rows);
     END IF;
 END $$;
 
-CREATE FUNCTION set_progress(seqs bigint[], records bytea[]) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
-    DELETE FROM progress WHERE seq = ANY (seqs);
-    INSERT INTO progress SELECT * FROM unnest(seqs, records);
+-- `replaced` has all of them that had progress before.
+CREATE FUNCTION set_progress(seqs bigint[], records bytea[], replaced bigint[]) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
+    DELETE FROM progress WHERE seq = ANY (replaced);
+    INSERT INTO progress SELECT unnest(seqs), unnest(records);
 END $$;
 
 CREATE FUNCTION forget_keys(q queues, now_ bigint, most int) RETURNS void LANGUAGE plpgsql AS $$ BEGIN

@@ -21,30 +21,34 @@ function ops.admit()
 
   -- Forgetting at least as many keys as are added keeps them from growing without end.
   forget_keys(2 * tonumber(arg()))
-  local duplicates, seen, position = {}, {}, 0
-  while taken < #ARGV do
-    -- The head is the flags, the rank, the due time, and the ref from its id on.
-    local head, body = arg(), arg()
-    local flags, rank, due, id = read('>Bc2c9c16', head)
-    local progress = bit.band(flags, 2) > 0 and arg()
-    local death = bit.band(flags, 4) > 0 and arg()
+  local ids = {}
+  for at = 1, tonumber(arg()) do
+    ids[at] = arg()
+  end
+  local duplicates, seen, held = {}, {}, call_many('HMGET', 'bodies', ids)
+  for position, id in ipairs(ids) do
+    -- The head is the flags, the rank, the due time, and the ref from its size on.
+    local head, body = ARGV[taken + 1], ARGV[taken + 2]
+    taken = taken + 2
+    local flags, rank, kind, due = read('>BI2BI8', head)
+    local progress = flags % 4 >= 2 and arg()
+    local death = flags >= 4 and arg()
     local seq = number()
-    local ref = pack('>c2I8I8I8', rank, due_time(due), seq, seq) .. sub(head, 13)
+    local ref = pack('>I2I8I8I8c16c0', rank, due_time(kind, due), seq, seq, id, sub(head, 13))
     local key = key_of(ref)
-    local first = (seen[id] or call('HEXISTS', P .. 'bodies', id) == 1) and id or key and take_key(key, id, bit.band(flags, 1) > 0)
+    local first = (seen[id] or held[position]) and id or key and take_key(key, id, flags % 2 == 1)
     if first then
-      duplicates[#duplicates + 1] = { position, first }
+      duplicates[#duplicates + 1] = { position - 1, first }
     else
       seen[id] = true
       ref = progress and with_progress(ref, progress) or ref
-      write_body(ref, body)
+      write_body(id, ref, body)
       if death then
         bury(ref, sub(death, 9), sub(death, 1, 8))
       else
         enter(ref)
       end
     end
-    position = position + 1
   end
   return duplicates
 end
@@ -54,15 +58,12 @@ function ops.pause()
 end
 
 function ops.revive()
-  local spots, dues, moved = {}, {}, {}
-  for at, letter in ipairs(rest_of_args()) do
-    spots[at], dues[at] = sub(letter, 1, 24), sub(letter, 25)
-  end
+  local dues, spots, moved = arg(), rest_of_args(), {}
   for at, ref in ipairs(unbury(spots)) do
     moved[at] = ref and 1 or 0
     if ref then
-      local rank, _, middle, more = read('>c2c16c28I4', ref)
-      enter(remember(pack('>c2I8I8c28I4', rank, due_time(dues[at]), number(), middle, math.max(more, 1)) .. sub(ref, 51)))
+      local due, middle, more = due_time(read('>BI8', dues, 9 * at - 8)), read('>c28I4', ref, 19)
+      enter(remember(pack('>c2I8I8c28I4c0', ref, due, number(), middle, math.max(more, 1), sub(ref, 51))))
     end
   end
   return moved

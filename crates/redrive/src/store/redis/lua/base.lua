@@ -62,12 +62,17 @@ end
 -- Writes are gathered into one command for each key, and made before anything reads that key.
 local writes, write_order = {}, {}
 local function later(command, key)
-  local name = command .. key
-  if not writes[name] then
-    writes[name] = {}
-    write_order[#write_order + 1] = { command, key, writes[name] }
+  local of_key = writes[key]
+  if not of_key then
+    of_key = {}
+    writes[key] = of_key
   end
-  return writes[name]
+  local list = of_key[command]
+  if not list then
+    list = {}
+    of_key[command], write_order[#write_order + 1] = list, { command, key, list }
+  end
+  return list
 end
 
 local function push(list, first, second)
@@ -111,7 +116,8 @@ local function id_of(ref)
 end
 
 local function has_more(ref)
-  return sub(ref, 47, 50) ~= '\0\0\0\0'
+  local a, b, c, d = byte(ref, 47, 50)
+  return a + b + c + d > 0
 end
 
 -- With its length before it, so that no order key starts like another.
@@ -125,9 +131,10 @@ local function key_of(ref)
   return #ref >= from and sub(ref, from)
 end
 
+-- Lua hashes every string that it makes, so refs are rebuilt by one `pack`, which cuts a 'c' field to its size.
 local function with_progress(ref, progress)
   push(later('HSET', 'progress'), id_of(ref), progress)
-  return sub(ref, 1, 46) .. pack('>I4', #progress + 1) .. sub(ref, 51)
+  return pack('>c46I4c0', ref, #progress + 1, sub(ref, 51))
 end
 
 local function remember(ref)
@@ -135,8 +142,8 @@ local function remember(ref)
   return ref
 end
 
-local function write_body(ref, body)
-  push(later('HSET', 'bodies'), id_of(ref), pack('>I2', #ref) .. ref .. body)
+local function write_body(id, ref, body)
+  push(later('HSET', 'bodies'), id, pack('>I2', #ref) .. ref .. body)
 end
 
 -- Cuts a list of refs at BATCH_BYTES, and returns it with their bodies and progress.

@@ -30,7 +30,7 @@ local function split(ref, copies)
     if call('HEXISTS', P .. 'bodies', id) == 0 then
       local copy = sub(ref, 1, 18) .. pack('>I8c16I4I4', number(), id, #body, 0) .. sub(ref, 51)
       copy = progress and with_progress(copy, progress) or copy
-      write_body(copy, body)
+      write_body(id, copy, body)
       if key then
         take_key(key, id, false)
       end
@@ -52,8 +52,11 @@ local function apply(ref, verdict, head, extra)
   state.running = state.running - 1
   if verdict == 'r' or verdict == 'z' then
     state.retried = state.retried + (verdict == 'r' and 1 or 0)
-    local moved = sub(ref, 1, 2) .. pack('>I8', now + read('>I8', head, 22)) .. sub(ref, 11)
-    return shelve(remember(with_progress(moved, extra[1])))
+    local id, due = id_of(ref), now + read('>I8', head, 22)
+    local moved = pack('>c2I8c36I4c0', ref, due, sub(ref, 11, 46), #extra[1] + 1, sub(ref, 51))
+    push(later('HSET', 'progress'), id, extra[1])
+    push(later('HSET', 'moved'), id, moved)
+    return shelve(moved)
   elseif verdict == 'b' then
     return shelve(extra[1] and remember(with_progress(ref, extra[1])) or ref)
   elseif verdict == 'x' then
@@ -75,7 +78,7 @@ local function settle()
   local leases, refused, position = {}, {}, 0
   while taken < #ARGV do
     local head = arg()
-    local verdict, token, seq, count = read('>c1c8c8I4', head)
+    local verdict, token, seq, count = read('>c1c8I8I4', head)
     local extra = count > 0 and {} or NOTHING
     for at = 1, count do
       extra[at] = arg()
@@ -85,7 +88,7 @@ local function settle()
       held = {}
       leases[token] = held
       for _, ref in ipairs(held_by(token)) do
-        held[sub(ref, 19, 26)] = ref
+        held[read('>I8', ref, 19)] = ref
       end
     end
     if held[seq] then

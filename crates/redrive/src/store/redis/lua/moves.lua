@@ -1,11 +1,12 @@
 -- The moves that every operation is made of: shelves, order keys, keys and death.
 
 local function shelve(ref)
+  local due = read('>I8', ref, 3)
   stirred = true
-  if read('>I8', ref, 3) <= now then
+  if due <= now then
     push(later('ZADD', 'ready'), '0', ref)
   else
-    push(later('ZADD', 'waiting'), '0', sub(ref, 3, 10) .. ref)
+    push(later('ZADD', 'waiting'), '0', pack('>I8c0', due, ref))
   end
 end
 
@@ -115,7 +116,7 @@ local function bury(ref, death, failed_at)
   chosen[death] = chosen[death] or choose_group(sub(death, 1, 12), sub(death, 13))
   state.died = state.died + 1
   local group, seq, key = chosen[death], sub(ref, 19, 26), dead_key(ref)
-  local spot = failed_at .. pack('>I8', state.died) .. seq
+  local spot = pack('>c8I8c8', failed_at, state.died, seq)
   push(later('ZADD', 'dead:' .. group), '0', spot)
   push(later('HSET', 'dead'), seq, spot .. group .. ref)
   if key then
@@ -139,14 +140,17 @@ end
 -- Takes letters out of their groups, and returns the ref of each that was in its spot, or false.
 local function unbury(spots)
   local refs, groups, seqs = find_letters(spots)
-  local seen, touched = {}, {}
+  local seen, touched, gone = {}, {}, later('HDEL', 'dead')
   for at, spot in ipairs(spots) do
-    refs[at] = not seen[spot] and refs[at]
-    if refs[at] then
-      seen[spot], touched[groups[at]] = true, true
-      push(later('ZREM', 'dead:' .. groups[at]), spot)
-      push(later('HDEL', 'dead'), seqs[at])
-      push(later('ZREM', 'dead_keys'), dead_key(refs[at]) or nil)
+    local ref, group = not seen[spot] and refs[at], groups[at]
+    refs[at] = ref
+    if ref then
+      seen[spot], touched[group] = true, touched[group] or later('ZREM', 'dead:' .. group)
+      push(touched[group], spot)
+      gone[#gone + 1] = seqs[at]
+      if key_of(ref) then
+        push(later('ZREM', 'dead_keys'), dead_key(ref))
+      end
     end
   end
   flush()
@@ -162,7 +166,7 @@ local function unbury(spots)
 end
 
 -- A due time comes as 'a' and a delay, or 't' and a time.
-local function due_time(due)
-  local kind, value = read('>c1I8', due)
-  return kind == 'a' and now + value or math.max(value, now)
+local AFTER = byte('a')
+local function due_time(kind, value)
+  return kind == AFTER and now + value or math.max(value, now)
 end
