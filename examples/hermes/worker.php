@@ -20,8 +20,11 @@ function mayRetry(HandlerInterface $handler, int $retries): bool
     return $ask('canRetry', true) !== false && $retries < (int) $ask('maxRetry', PHP_INT_MAX);
 }
 
+if (count($argv) < 2) {
+    throw new InvalidArgumentException('give the bootstrap file');
+}
 /** @var array<string, HandlerInterface> $handlers */
-$handlers = require $argv[1] ?? throw new InvalidArgumentException('give the bootstrap file');
+$handlers = require $argv[1];
 $handler = $handlers[$argv[2] ?? ''] ?? throw new InvalidArgumentException('give the name of one of its handlers');
 
 while (($line = fgets(STDIN)) !== false) {
@@ -31,7 +34,8 @@ while (($line = fgets(STDIN)) !== false) {
     try {
         /** @var mixed $payload */
         $payload = json_decode($message['payload'] ?? '', true);
-        $created = (float) (new DateTimeImmutable($message['sent_at']))->format('U.u');
+        $sent = new DateTimeImmutable($message['sent_at']);
+        $created = $sent->getTimestamp() + (int) $sent->format('v') / 1000;
         $id = $message['key'] ?? $message['id'];
         $payload = is_array($payload) ? $payload : null;
         $answer = $handler->handle(new Message($message['type'], $payload, $id, $created, null, $retries))

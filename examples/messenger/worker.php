@@ -42,6 +42,7 @@ function failure(Throwable $error): array
     foreach ($causes as $cause) {
         if ($cause instanceof RecoverableExceptionInterface) {
             $hasDelay = method_exists($cause, 'getRetryDelay');
+            /** @var ?int $delay */
             $delay = $hasDelay ? (new ReflectionMethod($cause, 'getRetryDelay'))->invoke($cause) : null;
             // One that names its own delay spends no attempt.
             $answer = ['outcome' => $delay === null ? 'retry' : 'snooze', 'after_ms' => $delay];
@@ -55,8 +56,11 @@ function failure(Throwable $error): array
     return $answer + ['error_kind' => $first::class, 'error' => $first->getMessage()];
 }
 
+if (count($argv) < 2) {
+    throw new InvalidArgumentException('give the bootstrap file');
+}
 /** @var array{MessageBusInterface, SerializerInterface} $application */
-$application = require $argv[1] ?? throw new InvalidArgumentException('give the bootstrap file');
+$application = require $argv[1];
 [$bus, $serializer] = $application;
 // The bus does not run a handler that has a stamp.
 $skipped = array_map(static fn(string $name): HandledStamp => new HandledStamp(null, $name), array_slice($argv, 2));

@@ -87,6 +87,7 @@ pub struct Replayed {
     /// Letters kept because they have reached their replay limit.
     pub refused: u64,
     /// Letters kept because the broker can never accept them.
+    #[serde(skip_serializing_if = "is_zero")]
     pub rejected: u64,
     /// The id of the first of those, and the reason.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -97,6 +98,10 @@ pub struct Replayed {
     /// The id of the message that an edited replay made.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<Id>,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 impl Selection {

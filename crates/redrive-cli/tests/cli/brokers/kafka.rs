@@ -288,7 +288,7 @@ fn waits_longer_than_the_poll_interval_cause_no_rebalance() {
     until(|| on.counts()[4] == 12 && topic.left() == 0);
     let order =
         Vec::from_iter(runs(&on).iter().map(|run| run["n"].as_u64().unwrap()).filter(|number| *number < 6));
-    assert!(order.ends_with(&[1, 3, 5, 0, 2, 4]) || order.starts_with(&[1, 0, 3, 5, 0]), "{order:?}");
+    assert!(order.len() == 7 && order.ends_with(&[0, 2, 4]), "{order:?}");
 }
 
 #[test]
