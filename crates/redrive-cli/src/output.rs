@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
@@ -16,6 +17,9 @@ use crate::args::{Global, LogFormat};
 
 /// Draws nothing unless stderr is a terminal.
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+/// Whether all of stderr is to be JSON lines.
+static IS_JSON: AtomicBool = AtomicBool::new(false);
 
 struct AboveBars;
 
@@ -37,6 +41,7 @@ pub(crate) fn start_logs(global: &Global) {
         Global { quiet: true, .. } => Level::ERROR,
         _ => Level::INFO,
     };
+    IS_JSON.store(global.log_format == LogFormat::Json, Ordering::Relaxed);
     let colours = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
     let lines = tracing_subscriber::fmt::layer().with_writer(|| AboveBars).with_target(false);
     let lines = match global.log_format {
@@ -51,6 +56,12 @@ pub(crate) fn start_logs(global: &Global) {
 }
 
 pub(crate) fn note(text: impl Display) {
+    let mut text = text.to_string();
+    if IS_JSON.load(Ordering::Relaxed) {
+        let level = if text.starts_with("error: ") { "ERROR" } else { "INFO" };
+        text = serde_json::json!({ "timestamp": jiff::Timestamp::now(), "level": level, "message": text })
+            .to_string();
+    }
     let _ = AboveBars.write(format!("{text}\n").as_bytes());
 }
 

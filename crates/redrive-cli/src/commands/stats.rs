@@ -50,7 +50,9 @@ pub(super) async fn run(app: &mut App) -> Result<()> {
     let mut workers = Table::new(&["WORKER", "STARTED", "QUEUE", ">RUNNING", "HANDLERS"]);
     for worker in &stats.workers {
         let name = format!("{}{}", worker.name, if worker.stopping { " (stopping)" } else { "" });
-        for queue in &worker.queues {
+        let served: Vec<_> =
+            worker.queues.iter().filter(|queue| !queue.name.starts_with("redrive.alerts.")).collect();
+        for queue in &served {
             let handlers = queue.handlers.iter().map(handler).collect::<Vec<_>>().join(", ");
             workers.row(&[
                 &name,
@@ -60,7 +62,7 @@ pub(super) async fn run(app: &mut App) -> Result<()> {
                 &handlers,
             ]);
         }
-        if worker.queues.is_empty() {
+        if served.is_empty() {
             workers.row(&[&name, &time(worker.started_at), &"-", &"-", &"none"]);
         }
     }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use redrive::broker::Format;
-use redrive::spelling::values::{PerTime, Span};
+use redrive::spelling::values::{PerTime, Span, parsed};
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -106,18 +106,25 @@ pub(crate) struct Source {
     pub(crate) key_from: Option<String>,
     pub(crate) order_key_from: Option<String>,
     pub(crate) types: Option<Vec<String>>,
-    pub(crate) start: Start,
+    #[serde(deserialize_with = "parsed")]
+    pub(crate) start: Option<Start>,
     pub(crate) priority: Option<i16>,
     pub(crate) max_backlog: Option<u64>,
     pub(crate) max_backlog_bytes: Option<u64>,
 }
 
-#[derive(Default, Deserialize, PartialEq)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(crate) enum Start {
-    #[default]
     Earliest,
     Latest,
+}
+
+impl std::str::FromStr for Start {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        clap::ValueEnum::from_str(text, true).map_err(|_| "start is earliest or latest")
+    }
 }
 
 #[derive(Default, Deserialize)]

@@ -17,7 +17,7 @@ use crate::error::{Error, Result, require};
 use crate::message::Progress;
 use crate::store::{BATCH_COUNT, Condition, Due, Entry};
 use crate::time::{Micros, micros, timestamp};
-use crate::{Id, Message, Rate, limits};
+use crate::{Client, Id, Message, Rate, limits};
 
 /// How to replay. By default all letters that are within their replay limit become ready at once.
 #[derive(Clone, Debug, Default)]
@@ -36,6 +36,18 @@ impl Replay {
     /// The default.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// For the log.
+    fn describe(&self) -> String {
+        let rate = self.rate.map(|rate| format!(", at {}/s", (1e9 / rate.interval()).round() / 1e3));
+        let canary = (self.canary > 0).then(|| format!(", canary of {}", self.canary));
+        let flags = [(self.past_limit, ", past the limit"), (self.payload.is_some(), ", edited")];
+        canary
+            .into_iter()
+            .chain(rate)
+            .chain(flags.into_iter().filter_map(|(is_set, text)| is_set.then(|| text.into())))
+            .collect()
     }
 
     /// Only counts what would be replayed and refused.
@@ -116,9 +128,10 @@ impl Selection {
         );
         if !options.dry_run {
             let action = if options.to.is_some() { "replay to broker" } else { "replay" };
+            let what = format!("{}{}", self.filter, options.describe());
             return self
                 .client
-                .logged(action, &self.filter.to_string(), self.replay_now(options), |result| result.replayed)
+                .logged(action, &what, self.replay_now(options), |result| result.replayed)
                 .await;
         }
         if options.payload.is_some()
@@ -242,20 +255,12 @@ impl Run<'_> {
         Ok(taken)
     }
 
-    async fn revive(&mut self, picks: &[Pick], mut due: impl FnMut() -> Due) -> Result<()> {
-        for (queue, letters) in by_queue(picks.iter().map(|pick| (&pick.part.queue, (pick.spot, due())))) {
-            let moved = self.selection.client.store.revive(queue, letters).await?;
-            self.result.replayed += moved.into_iter().filter(|moved| *moved).count() as u64;
-        }
-        Ok(())
-    }
-
     async fn try_canary(&mut self) -> Result<()> {
         let picks = self.take(self.options.canary).await?;
         let Some(first) = picks.first() else { return Ok(()) };
         let client = &self.selection.client;
         let watch = canary::Watch::new(client, &picks, self.now(first).await?).await?;
-        self.revive(&picks, || Due::NOW).await?;
+        self.result.replayed += revive(client, &picks, || Due::NOW).await?;
         self.result.canary = Some(watch.wait(self.options.canary_timeout.unwrap_or(canary::TIMEOUT)).await?);
         Ok(())
     }
@@ -273,27 +278,34 @@ impl Run<'_> {
     }
 
     async fn rest(mut self) -> Result<Replayed> {
-        let (mut start, mut count) = (None, 0.0);
-        loop {
-            let picks = self.take(BATCH_COUNT).await?;
-            match (picks.first(), self.options.rate) {
-                (None, _) => return Ok(self.result),
-                _ if self.only_counts() => {}
-                (_, None) => self.revive(&picks, || Due::NOW).await?,
-                (Some(first), Some(rate)) => {
-                    let start = match start {
-                        Some(start) => start,
-                        None => *start.insert(self.now(first).await?),
-                    };
-                    let due = || {
-                        count += 1.0;
-                        Due::At(
-                            start + (((count - 1.0) * rate.interval()) as Micros).min(micros(limits::DELAY)),
-                        )
-                    };
-                    self.revive(&picks, due).await?;
-                }
-            }
+        let (mut picks, client, rate) =
+            (self.take(BATCH_COUNT).await?, &self.selection.client, self.options.rate);
+        let start = match picks.first().filter(|_| rate.is_some()) {
+            Some(first) => self.now(first).await?,
+            None => 0,
+        };
+        let mut count = 0.0;
+        let mut due = || {
+            let Some(rate) = rate else { return Due::NOW };
+            count += 1.0;
+            Due::At(start + (((count - 1.0) * rate.interval()) as Micros).min(micros(limits::DELAY)))
+        };
+        while !picks.is_empty() {
+            // The next page is found while this one moves.
+            let page = if self.only_counts() { &[] } else { &picks[..] };
+            let (moved, next) = tokio::join!(biased; revive(client, page, &mut due), self.take(BATCH_COUNT));
+            self.result.replayed += moved?;
+            picks = next?;
         }
+        Ok(self.result)
     }
+}
+
+/// Returns how many were still dead.
+async fn revive(client: &Client, picks: &[Pick], mut due: impl FnMut() -> Due) -> Result<u64> {
+    let mut count = 0;
+    for (queue, letters) in by_queue(picks.iter().map(|pick| (&pick.part.queue, (pick.spot, due())))) {
+        count += client.store.revive(queue, letters).await?.into_iter().filter(|moved| *moved).count() as u64;
+    }
+    Ok(count)
 }

@@ -16,7 +16,7 @@ use super::problem::{Answer, Problem};
 use crate::dead::{Replay, Replayed};
 use crate::limits::BATCH_COUNT;
 use crate::spelling::values::{PerTime, Set, Span};
-use crate::{Client, Filter, Id, Result};
+use crate::{Client, Filter, Id, Rate, Result};
 
 /// So many are remembered, and no more may run at once.
 const KEPT: usize = 200;
@@ -45,15 +45,17 @@ pub(super) struct Order {
     /// The filter as it was given.
     pub(super) params: Params,
     pub(super) canary: u64,
+    pub(super) rate: Option<Rate>,
     replay: Replay,
 }
 
 impl Order {
     pub(super) fn read(verb: Verb, mut params: Params) -> Answer<Self> {
-        let (mut replay, mut canary) = (Replay::new(), 0);
+        let (mut replay, mut canary, mut rate) = (Replay::new(), 0, None);
         if verb == Verb::Replay {
+            rate = params.parse("rate")?.map(|PerTime(rate)| rate);
             canary = params.up_to("canary", BATCH_COUNT as u64)?.unwrap_or(0);
-            replay = (replay.set(params.parse("rate")?.map(|PerTime(rate)| rate), Replay::rate))
+            replay = (replay.set(rate, Replay::rate))
                 .canary(canary as usize)
                 .set(params.parse("canary_timeout")?.map(|Span(timeout)| timeout), Replay::canary_timeout)
                 .set(params.flag("past_limit")?.then_some(()), |replay, ()| replay.past_limit())
@@ -64,7 +66,7 @@ impl Order {
         if !all && filter.is_all() {
             return Err(Problem::invalid("nothing was chosen; give a filter, a limit, or all"));
         }
-        Ok(Self { verb, filter, params: given, canary, replay })
+        Ok(Self { verb, filter, params: given, canary, rate, replay })
     }
 
     /// What it would do. Messages that are not dead are counted only so far, since each must be read.
@@ -174,8 +176,7 @@ impl Actions {
     }
 
     pub(super) fn find(&self, id: &str) -> Answer<Arc<Action>> {
-        let id: Id = id.parse()?;
-        let found = self.0.lock().iter().find(|action| action.id == id).cloned();
+        let found = self.0.lock().iter().find(|action| id.parse().is_ok_and(|id| action.id == id)).cloned();
         found.ok_or_else(|| {
             Problem::new(
                 StatusCode::NOT_FOUND,

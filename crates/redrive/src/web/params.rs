@@ -1,6 +1,7 @@
 //! What a request says, whether in its query, a form or a JSON object.
 
-use std::fmt::Display;
+use std::collections::HashSet;
+use std::fmt::{self, Display};
 use std::str::FromStr;
 
 use axum::body::{Body, HttpBody};
@@ -8,6 +9,7 @@ use axum::extract::{FromRequestParts, Path};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use bytes::Bytes;
+use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::Value;
 
 use super::problem::{Answer, Problem};
@@ -33,6 +35,27 @@ pub(super) async fn read_body(body: Body) -> Answer<Bytes> {
     Ok(bytes.strip_prefix("\u{feff}".as_bytes()).map_or_else(|| bytes.clone(), |rest| bytes.slice_ref(rest)))
 }
 
+/// An object's fields, repeats included.
+struct Fields(Vec<(String, Value)>);
+
+impl<'de> Deserialize<'de> for Fields {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_map(Self(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Fields {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self, A::Error> {
+        std::iter::from_fn(|| map.next_entry().transpose()).collect::<Result<_, _>>().map(Self)
+    }
+}
+
 impl Params {
     /// A form sends its empty fields too.
     pub(super) fn of_page(encoded: &[u8]) -> Self {
@@ -45,10 +68,14 @@ impl Params {
     }
 
     pub(super) fn of_json(body: &[u8]) -> Answer<Self> {
-        let fields: serde_json::Map<_, _> = serde_json::from_slice(body)
+        let Fields(fields) = serde_json::from_slice(body)
             .map_err(|error| Problem::invalid(format!("the body is not a JSON object: {error}")))?;
         let mut params = Self::default();
+        let mut names = HashSet::new();
         for (name, value) in fields {
+            if !names.insert(name.clone()) {
+                return Err(Problem::invalid(format!("`{name:.100}` is given twice")));
+            }
             let values = match value {
                 Value::Array(ids) if name == "id" && !ids.is_empty() => ids,
                 value => vec![value],

@@ -17,7 +17,7 @@ use crate::spelling::show::{counted, gist, number, plain, span};
 use crate::stats::{BreakerState, QueueStats};
 use crate::store::Condition;
 use crate::time::Micros;
-use crate::{Client, Filter, Handler, NewMessage};
+use crate::{Client, Filter, Handler, NewMessage, Reason};
 
 /// A queue tells of new causes at most so often in so long. Those that come meanwhile share the next alert.
 const NEW_CAUSES: (usize, Micros) = (5, 600_000_000);
@@ -139,7 +139,10 @@ impl Alert {
                 .oldest_ready
                 .is_some_and(|most| !queue.paused && age >= if before.backlog { most / 2 } else { most }),
         };
-        let new: Vec<_> = causes.iter().filter(|cause| !before.causes.contains(&cause.cause)).collect();
+        // Whoever cancels knows of it.
+        let is_new =
+            |cause: &&Cause| !before.causes.contains(&cause.cause) && cause.reasons != [Reason::Cancelled];
+        let new: Vec<_> = causes.iter().filter(is_new).collect();
         let (mut messages, letters) = (Vec::new(), counted(queue.dead, "dead letter"));
         let mut tell =
             |condition, text, causes| messages.push(self.message(condition, &queue.name, text, causes));

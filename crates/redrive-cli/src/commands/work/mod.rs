@@ -38,7 +38,8 @@ pub(super) async fn run(app: &mut App, args: Args) -> Result<()> {
             let site = super::serve::Site::bind(&client, address).await?;
             note(format_args!("The dashboard is at {}", site.link));
             let (worker, url) = (site.dashboard.measure(worker), site.url.clone());
-            (Some(site), worker, Some(url))
+            // A link to `serve` outlasts a worker.
+            (Some(site), worker, app.file.config.dashboard.listen.is_none().then_some(url))
         }
     };
     let worker = alerts::build(&app.file, own_url.as_deref())?.into_iter().fold(worker, Worker::alert);

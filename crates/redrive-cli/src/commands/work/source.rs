@@ -19,7 +19,7 @@ pub(super) fn build(name: &str, settings: &config::Source) -> Result<Source> {
         .set(settings.key_from.as_ref(), Source::key_from)
         .set(settings.order_key_from.as_ref(), Source::order_key_from)
         .set(settings.types.as_ref(), Source::types)
-        .set((settings.start == Start::Latest).then_some(()), |source, ()| source.start_latest())
+        .set((settings.start == Some(Start::Latest)).then_some(()), |source, ()| source.start_latest())
         .set(settings.priority, Source::priority)
         .set(settings.max_backlog, Source::max_backlog)
         .set(settings.max_backlog_bytes, Source::max_backlog_bytes))

@@ -49,6 +49,8 @@ fn bad_requests_are_named_and_do_nothing() {
         ("messages", r#"{"type":"t","paylod":1}"#, "paylod"),
         ("messages", r#"{"type":"t""#, "not valid JSON"),
         ("dead/delete", "{}", "nothing was chosen"),
+        ("dead/delete?dry_run=true", r#"{"all":true}"#, "takes no query"),
+        ("dead/delete", r#"{"type":"x","type":"job"}"#, "given twice"),
         ("dead/delete", r#"{"all":true,"queu":"x"}"#, "`queu` is not known"),
         ("dead/delete", r#"{"type":"job","cause":null}"#, "`cause` is null"),
         ("dead/delete", r#"{"type":"job","id":[]}"#, "`id` is null, empty"),
@@ -62,6 +64,9 @@ fn bad_requests_are_named_and_do_nothing() {
     site.post("/api/messages", json!(vec![json!({ "type": "t" }); 10_001])).fails(413, "split it");
     site.get("/api/dead/7").fails(400, "not a message id");
     site.get("/api/dead/replay").fails(405, "method");
+    site.post("/api/queues/defualt/pause", "").fails(404, "check the name");
+    let edit = format!("/actions?do=replay&is_json=true&id={}", on.json("dead list")["id"].as_str().unwrap());
+    assert_eq!(site.post(&edit, "payload=%7B").status, 400);
     site.get("/api/none").fails(404, "nothing");
 
     // It is refused before any of it is sent.
@@ -97,6 +102,7 @@ fn letters_are_listed_replayed_and_deleted_and_the_log_says_by_whom(on: &TestSto
         site.ask("POST /api/dead/delete", &headers, r#"{"limit":2}"#).json(),
         json!({ "matched": 2, "deleted": 2 })
     );
+    on.ok("send job --queue a/b");
     site.post("/api/queues/a%2Fb/pause", "");
     run(on.command("dead delete --all --yes").env("SUDO_USER", "grace"));
 

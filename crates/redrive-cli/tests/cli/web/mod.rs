@@ -49,7 +49,10 @@ impl Site {
 
     fn of(process: Running) -> Self {
         let said = process.wait_for("The dashboard is at", 1).remove(0);
-        Self { url: said.rsplit(' ').next().unwrap().trim_end_matches('/').into(), process }
+        Self {
+            url: said.rsplit(' ').next().unwrap().split('"').next().unwrap().trim_end_matches('/').into(),
+            process,
+        }
     }
 
     /// `line` is the method and the path.

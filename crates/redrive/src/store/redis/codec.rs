@@ -7,7 +7,7 @@ use crate::Id;
 use crate::store::*;
 
 /// Refs, their bodies, and the positions (from 1) and progress of those that may have any.
-pub(super) type Fetched = (Vec<Bytes>, Vec<Option<Bytes>>, Vec<usize>, Vec<Option<Vec<u8>>>);
+pub(super) type Fetched = (Vec<Bytes>, Vec<Option<Bytes>>, Vec<usize>, Vec<Option<Bytes>>);
 
 /// Makes every millisecond of years -9999 to 9999 a positive number that a double holds.
 const FAILED_AT_ZERO: i64 = 1 << 50;
@@ -29,12 +29,16 @@ pub(super) fn seq_of(reference: &[u8]) -> Seq {
     number(&reference[18..26])
 }
 
+fn past_ref(value: Bytes) -> Bytes {
+    value.slice(2 + number(&value[..2]) as usize..)
+}
+
 /// A message whose body has meanwhile gone is left out.
 pub(super) fn stored((refs, bodies, positions, progress): Fetched) -> Vec<Stored> {
     let mut progress = positions.into_iter().zip(progress).peekable();
     let messages = refs.iter().zip(bodies).zip(1..).filter_map(|((reference, body), position)| {
         let progress = progress.next_if(|(of, _)| *of == position).and_then(|(_, progress)| progress);
-        let body = body.map(|body| body.slice(2 + number(&body[..2]) as usize..))?;
+        let (body, progress) = (past_ref(body?), progress.map(|progress| past_ref(progress).to_vec()));
         let (id, due, place) =
             (id(&reference[26..42]), number(&reference[2..10]), number(&reference[10..18]));
         Some(Stored { seq: seq_of(reference), id, due, place, body, progress })

@@ -7,7 +7,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use axum::body::Body;
-use axum::http::StatusCode;
+use axum::extract::Request;
+use axum::http::{Method, StatusCode};
+use axum::middleware::map_request;
 use axum::response::IntoResponse;
 use axum::routing::{MethodRouter, get, post};
 use axum::{Json, Router};
@@ -54,6 +56,15 @@ pub(super) fn routes() -> Router<Arc<Dashboard>> {
             get(async |app: App, Segment(id)| Answer::Ok(Json(describe(&*app.actions.find(&id)?)))),
         )
         .route("/api/actions/{id}/stop", post(stop))
+        .route_layer(map_request(refuse_query))
+}
+
+/// Passed over, `?dry_run=true` would delete.
+async fn refuse_query(request: Request) -> Answer<Request> {
+    match request.method() == Method::POST && request.uri().query().is_some_and(|query| !query.is_empty()) {
+        true => Err(Problem::invalid("a POST takes no query; put its fields in the JSON body")),
+        false => Ok(request),
+    }
 }
 
 pub(super) fn period(params: &mut Params) -> Answer<Period> {
@@ -77,6 +88,12 @@ async fn log(app: App, mut params: Params) -> Reply {
 }
 
 async fn pause(app: App, visitor: Visitor, Segment(queue): Segment, paused: bool) -> Reply {
+    if app.client.stats().await?.queues.iter().all(|known| known.name != queue) {
+        return Err(Problem::new(
+            StatusCode::NOT_FOUND,
+            "no queue of this name has had a message or a worker; check the name",
+        ));
+    }
     app.client.acting_as(&visitor.who).set_paused(&queue, paused).await?;
     Ok(Json(json!({ "queue": queue, "paused": paused })))
 }

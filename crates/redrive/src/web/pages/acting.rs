@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering;
 
 use axum::body::Body;
 use axum::response::Redirect;
+use serde::de::IgnoredAny;
 
 use super::*;
 use crate::dead::{Canary, Cause, Replayed};
@@ -29,6 +30,8 @@ struct Confirm {
     causes: Vec<Cause>,
     /// The queues of those that no worker serves, or that are paused.
     idle: Vec<String>,
+    /// Whether that is all of them, so that a canary could only wait.
+    is_all_idle: bool,
     target: String,
 }
 
@@ -53,13 +56,14 @@ pub(super) async fn confirm(app: App, visitor: Visitor, mut params: Params) -> A
     }
     let queues =
         app.client.stats().await?.queues.into_iter().filter(|queue| queue.workers == 0 || queue.paused);
-    let idle = queues
+    let idle: Vec<_> = queues
         .map(|queue| queue.name)
         .filter(|name| causes.iter().any(|cause| cause.queues.contains(name)))
         .collect();
+    let is_all_idle = causes.iter().flat_map(|cause| &cause.queues).all(|queue| idle.contains(queue));
     let target = link(&visitor.base, "/actions", &params);
     let f = Frame::new(visitor, if is_dead { "/dead" } else { "/waiting" }, &params);
-    page(&Confirm { f, verb, preview, is_more, filter, causes, idle, target })
+    page(&Confirm { f, verb, preview, is_more, filter, causes, idle, is_all_idle, target })
 }
 
 pub(super) async fn start(app: App, visitor: Visitor, mut params: Params, body: Body) -> Answer<Redirect> {
@@ -70,6 +74,13 @@ pub(super) async fn start(app: App, visitor: Visitor, mut params: Params, body: 
         .iter_mut()
         .filter(|(name, _)| name == "payload")
         .for_each(|(_, text)| *text = text.replace("\r\n", "\n"));
+    if params.flag("is_json")?
+        && let Err(error) = serde_json::from_str::<IgnoredAny>(params.get("payload").unwrap_or_default())
+    {
+        return Err(Problem::invalid(format!(
+            "the letter's payload was JSON, and the edited one is not: {error}. Nothing was changed"
+        )));
+    }
     let action = app.actions.start(app.client.acting_as(&visitor.who), order(params)?)?;
     // Most are over at once, and the next page can say so.
     let _ = tokio::time::timeout(Duration::from_millis(100), action.ended()).await;
@@ -114,4 +125,14 @@ pub(super) async fn show(app: App, visitor: Visitor, Segment(id): Segment) -> An
     );
     let f = Frame::new(visitor, "", &Params::default());
     page(&Progress { f, action: action.clone(), end, total, progress, in_canary, undo })
+}
+
+impl Progress {
+    /// How long so many letters take at the replay's rate, if it has one.
+    fn spread(&self, result: &Replayed) -> Option<String> {
+        Some(rough(
+            (self.action.order.rate?.interval() / 1000.0
+                * result.replayed.saturating_sub(self.action.order.canary) as f64) as u64,
+        ))
+    }
 }

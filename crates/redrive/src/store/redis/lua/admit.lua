@@ -58,15 +58,15 @@ function ops.pause()
 end
 
 function ops.revive()
-  local dues, spots, moved = arg(), rest_of_args(), {}
+  local dues, spots, were_there = arg(), rest_of_args(), {}
   for at, ref in ipairs(unbury(spots)) do
-    moved[at] = ref and 1 or 0
+    were_there[at] = ref and 1 or 0
     if ref then
-      local due, middle, more = due_time(read('>BI8', dues, 9 * at - 8)), read('>c28I4', ref, 19)
-      enter(remember(pack('>c2I8I8c28I4c0', ref, due, number(), middle, math.max(more, 1), sub(ref, 51))))
+      local kind, value = read('>BI8', dues, 9 * at - 8)
+      enter(moved(ref, due_time(kind, value), number()))
     end
   end
-  return moved
+  return were_there
 end
 
 function ops.delete()
@@ -82,9 +82,7 @@ end
 
 -- A message's present ref, or false.
 local function ref_of(id)
-  local ref = call('HGET', P .. 'moved', id)
-  local body = not ref and call('HGET', P .. 'bodies', id)
-  return ref or body and sub(body, 3, 2 + read('>I2', body))
+  return call('HGET', P .. 'moved', id) or ref_in(call('HGET', P .. 'progress', id) or call('HGET', P .. 'bodies', id))
 end
 
 function ops.cancel()
@@ -109,14 +107,13 @@ function ops.cancel()
 end
 
 function ops.hasten()
-  local moved = 0
+  local count = 0
   while taken < #ARGV do
     local ref, slot = ref_of(arg()), arg()
     if ref and sub(ref, 3, 26) == slot and read('>I8', slot) > now and call('ZREM', P .. 'waiting', sub(ref, 3, 10) .. ref) == 1 then
-      local rank, _, middle, more = read('>c2c8c36I4', ref)
-      shelve(remember(pack('>c2I8c36I4', rank, now, middle, math.max(more, 1)) .. sub(ref, 51)))
-      moved = moved + 1
+      shelve(moved(ref, now))
+      count = count + 1
     end
   end
-  return moved
+  return count
 end

@@ -4,8 +4,8 @@
 -- A queue's keys:
 --   state      hash: the counter, the pause, the rate, and the counts that are not a key's size
 --   bodies     hash by id: the message's first ref, with its length before it, and then its body
---   progress   hash by id, once it has run or died
---   moved      hash by id: its ref, once that has changed
+--   progress   hash by id, once it has run or died: its ref as of then, in the same way, and then its progress
+--   moved      hash by id: its ref, if that has changed since with no new progress
 --   ready      sorted refs
 --   waiting    sorted: due time, ref
 --   blocked    sorted: order key, place, seq, ref
@@ -19,12 +19,13 @@
 -- All sorted sets but the three of times are sorted by their members' bytes, with a score of 0.
 -- A ref is all that is needed to move a message without reading its body:
 --   1-2 rank, 3-10 due, 11-18 place, 19-26 seq, 27-42 id, 43-46 size of the body,
---   47-50 one more than the size of its progress, or 0 if it is in neither `progress` nor `moved`,
+--   47-50 one more than the size of its progress, or 0 if it has none; and MOVED more if it is in `moved`,
 --   51 length of the order key, the order key, and then its key, NUL and type if it has a key.
 
 local call, sub, byte, pack, read = redis.call, string.sub, string.byte, struct.pack, struct.unpack
 local P = KEYS[1]
 local BATCH_COUNT, BATCH_BYTES, KEY_LIFE = @BATCH_COUNT@, @BATCH_BYTES@, @KEY_LIFE@
+local MOVED = 2 ^ 31
 local ops = {}
 
 local now = tonumber(ARGV[2])
@@ -115,11 +116,6 @@ local function id_of(ref)
   return sub(ref, 27, 42)
 end
 
-local function has_more(ref)
-  local a, b, c, d = byte(ref, 47, 50)
-  return a + b + c + d > 0
-end
-
 -- With its length before it, so that no order key starts like another.
 local function lane_of(ref)
   local length = byte(ref, 51)
@@ -131,19 +127,39 @@ local function key_of(ref)
   return #ref >= from and sub(ref, from)
 end
 
--- Lua hashes every string that it makes, so refs are rebuilt by one `pack`, which cuts a 'c' field to its size.
-local function with_progress(ref, progress)
-  push(later('HSET', 'progress'), id_of(ref), progress)
-  return pack('>c46I4c0', ref, #progress + 1, sub(ref, 51))
+local function with_ref(ref, bytes)
+  return pack('>I2', #ref) .. ref .. bytes
 end
 
-local function remember(ref)
-  push(later('HSET', 'moved'), id_of(ref), ref)
+local function ref_in(value)
+  return value and sub(value, 3, 2 + read('>I2', value))
+end
+
+local function progress_of(ref)
+  local value = read('>I4', ref, 47) % MOVED > 0 and call('HGET', P .. 'progress', id_of(ref))
+  return value and sub(value, 3 + read('>I2', value))
+end
+
+-- Lua hashes every string that it makes, so a ref is rebuilt by one `pack`, which cuts a 'c' field to its size.
+local function with_progress(ref, progress, new_due)
+  local due, place, seq, id, size, more = read('>I8I8I8c16I4I4', ref, 3)
+  if more >= MOVED then
+    push(later('HDEL', 'moved'), id)
+  end
+  ref = pack('>c2I8I8I8c16I4I4c0', ref, new_due or due, place, seq, id, size, #progress + 1, sub(ref, 51))
+  push(later('HSET', 'progress'), id, with_ref(ref, progress))
+  return ref
+end
+
+local function moved(ref, due, new_place)
+  local place, seq, id, size, more = read('>I8I8c16I4I4', ref, 11)
+  ref = pack('>c2I8I8I8c16I4I4c0', ref, due, new_place or place, seq, id, size, more % MOVED + MOVED, sub(ref, 51))
+  push(later('HSET', 'moved'), id, ref)
   return ref
 end
 
 local function write_body(id, ref, body)
-  push(later('HSET', 'bodies'), id, pack('>I2', #ref) .. ref .. body)
+  push(later('HSET', 'bodies'), id, with_ref(ref, body))
 end
 
 -- Cuts a list of refs at BATCH_BYTES, and returns it with their bodies and progress.
@@ -151,7 +167,7 @@ local function fetch(refs)
   local kept, ids, with_more, positions, bytes = {}, {}, {}, {}, 0
   for at, ref in ipairs(refs) do
     local id, size, more = read('>c16I4I4', ref, 27)
-    kept[at], ids[at] = ref, id
+    kept[at], ids[at], more = ref, id, more % MOVED
     if more > 0 then
       with_more[#with_more + 1], positions[#positions + 1] = id, at
     end

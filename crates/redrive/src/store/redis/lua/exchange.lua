@@ -24,7 +24,7 @@ end
 
 local function split(ref, copies)
   local lane, key = lane_of(ref), key_of(ref)
-  local progress = has_more(ref) and call('HGET', P .. 'progress', id_of(ref))
+  local progress = progress_of(ref)
   for at = 1, #copies, 2 do
     local id, body = copies[at], copies[at + 1]
     if call('HEXISTS', P .. 'bodies', id) == 0 then
@@ -47,18 +47,14 @@ end
 -- Returns the ref if the message stays in its lease.
 local function apply(ref, verdict, head, extra)
   if verdict == 'h' then
-    return remember(with_progress(ref, extra[1]))
+    return with_progress(ref, extra[1])
   end
   state.running = state.running - 1
   if verdict == 'r' or verdict == 'z' then
     state.retried = state.retried + (verdict == 'r' and 1 or 0)
-    local id, due = id_of(ref), now + read('>I8', head, 22)
-    local moved = pack('>c2I8c36I4c0', ref, due, sub(ref, 11, 46), #extra[1] + 1, sub(ref, 51))
-    push(later('HSET', 'progress'), id, extra[1])
-    push(later('HSET', 'moved'), id, moved)
-    return shelve(moved)
+    return shelve(with_progress(ref, extra[1], now + read('>I8', head, 22)))
   elseif verdict == 'b' then
-    return shelve(extra[1] and remember(with_progress(ref, extra[1])) or ref)
+    return shelve(extra[1] and with_progress(ref, extra[1]) or ref)
   elseif verdict == 'x' then
     leave(ref)
     return bury(with_progress(ref, extra[1]), extra[2], FAILED_NOW)
@@ -188,7 +184,7 @@ function ops.recover()
     end
     local worker = sub(call('HGET', P .. 'holders', token), 9)
     for _, ref in ipairs(held_by(token)) do
-      local progress = has_more(ref) and call('HGET', P .. 'progress', id_of(ref))
+      local progress = progress_of(ref)
       bytes = bytes + #(progress or '')
       refs[#refs + 1], abandoned[#refs + 1] = ref, { (read('>I8', ref, 19)), progress, worker }
     end

@@ -66,10 +66,12 @@ end
 
 -- Removes a message that is on no shelf, and lets go of its key.
 local function remove(ref)
-  local id, key = id_of(ref), key_of(ref)
+  local key, id, _, more = key_of(ref), read('>c16I4I4', ref, 27)
   push(later('HDEL', 'bodies'), id)
-  if has_more(ref) then
+  if more % MOVED > 0 then
     push(later('HDEL', 'progress'), id)
+  end
+  if more >= MOVED then
     push(later('HDEL', 'moved'), id)
   end
   if key then
@@ -137,6 +139,22 @@ local function find_letters(spots)
   return refs, groups, seqs
 end
 
+-- As a rule they are neighbours, in order, and go as one range.
+local function remove_spots(key, spots)
+  local from, to, last_time, last_serial = '[' .. spots[1], '[' .. spots[#spots], 0, 0
+  for _, spot in ipairs(spots) do
+    local time, serial = read('>I8I8', spot)
+    if time < last_time or time == last_time and serial < last_serial then
+      return call_many('ZREM', key, spots)
+    end
+    last_time, last_serial = time, serial
+  end
+  if call('ZLEXCOUNT', P .. key, from, to) == #spots then
+    return call('ZREMRANGEBYLEX', P .. key, from, to)
+  end
+  return call_many('ZREM', key, spots)
+end
+
 -- Takes letters out of their groups, and returns the ref of each that was in its spot, or false.
 local function unbury(spots)
   local refs, groups, seqs = find_letters(spots)
@@ -145,7 +163,7 @@ local function unbury(spots)
     local ref, group = not seen[spot] and refs[at], groups[at]
     refs[at] = ref
     if ref then
-      seen[spot], touched[group] = true, touched[group] or later('ZREM', 'dead:' .. group)
+      seen[spot], touched[group] = true, touched[group] or {}
       push(touched[group], spot)
       gone[#gone + 1] = seqs[at]
       if key_of(ref) then
@@ -154,7 +172,8 @@ local function unbury(spots)
     end
   end
   flush()
-  for group in pairs(touched) do
+  for group, its_spots in pairs(touched) do
+    remove_spots('dead:' .. group, its_spots)
     if call('EXISTS', P .. 'dead:' .. group) == 0 then
       call('HDEL', P .. 'groups', group)
       if call('HINCRBY', P .. 'families', sub(group, 1, 6), -1) == 0 then
