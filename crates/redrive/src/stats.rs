@@ -115,7 +115,7 @@ pub enum SourceState {
     Reading,
     /// Its queue holds all the backlog that it may.
     Full,
-    /// Another worker has the turn to read it.
+    /// Another worker has the turn to read it, or its Kafka group has given this one no partition.
     Standby,
     /// It cannot read, and keeps trying. The worker's log says why.
     Failing,

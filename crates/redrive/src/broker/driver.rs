@@ -70,6 +70,11 @@ pub(super) trait Subscription: Send {
     /// Called each second while the store is slow or down. Keeps what has been returned from others.
     async fn hold(&mut self) {}
 
+    /// Whether the broker has given all of it to other readers, or to none yet.
+    fn stands_by(&self) -> bool {
+        false
+    }
+
     /// After a read that got nothing: whether the broker has no more, now or scheduled.
     async fn is_empty(&mut self) -> Result<bool>;
 
@@ -118,7 +123,7 @@ pub(super) fn open(
         _ => {
             let _ = role;
             Err(Error::Invalid(
-                "the broker URL is not one that this build knows; with their features, write amqp://HOST?queue=QUEUE, kafka://HOST/TOPIC, sqs://QUEUE or redis://HOST?key=KEY".into(),
+                "the broker URL is not one that this build knows; write amqp://HOST?queue=QUEUE, kafka://HOST/TOPIC, sqs://QUEUE_NAME or redis://HOST?key=KEY".into(),
             ))
         }
     };

@@ -18,7 +18,7 @@ use crate::limits;
 use crate::store::{Lease, Store, Token};
 use crate::time::micros;
 
-/// What a worker recorded while it ran.
+/// What a worker recorded while it ran, apart from alerts and copies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Summary {

@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::attempt::{Job, Report};
 use super::copy;
 use super::station::{Plan, Station};
+use crate::message::OWN_QUEUES;
 use crate::store::{BATCH_COUNT, Claim, Entry, Exchange, Exchanged, next_batch};
 use crate::time::{Micros, between};
 
@@ -163,7 +164,9 @@ impl Station {
         engine.log.refused(&self.queue, refused.len());
         for (_, (event, _)) in events.iter().enumerate().filter(|(at, _)| refused.binary_search(at).is_err())
         {
-            event.count(&mut engine.summary.lock());
+            if !self.queue.starts_with(OWN_QUEUES) {
+                event.count(&mut engine.summary.lock());
+            }
             engine.log.recorded(event);
         }
         if reply.empty {

@@ -198,13 +198,7 @@ fn a_key_keeps_its_order_through_retries_and_rebalances_while_others_go_on() {
             enough()
         });
     };
-    let members = || {
-        topic
-            .consumer
-            .fetch_group_list(Some(&topic.name), WAIT)
-            .map_or(2, |list| list.groups()[0].members().len())
-    };
-    keep_sending(&|| source_states(&on) == ["reading", "reading"] && members() == 2);
+    keep_sending(&|| source_states(&on) == ["reading", "reading"]);
     on.write("fixed", "");
     let before = numbers(&on).len();
     keep_sending(&|| numbers(&on).len() > before + 400);
@@ -265,7 +259,7 @@ fn a_group_that_starts_latest_misses_nothing_after_its_first_start() {
     topic.put(&[event(0, "mine")]);
     on.start("work").wait_for("reading", 1);
     topic.put(&[event(1, "mine"), event(2, "other"), Wire::new("{").header("event_class", "other")]);
-    on.ok("work --until-empty");
+    assert_eq!(on.ok("work --until-empty").stderr.matches("passing over").count(), 1);
     assert_eq!((numbers(&on), on.counts(), topic.left()), (vec![1], [0, 0, 0, 0, 1], 0));
 }
 

@@ -165,6 +165,7 @@ fn a_stream_keeps_its_entries_for_another_group_and_gives_up_abandoned_ones() {
     configure(&on, &redis.url(), "", "", "");
     on.ok("work --until-empty");
     assert_eq!((numbers(&on), redis.left()), (vec![1, 2], 2));
+    on.fails(&format!("dead import --from {}?key=typo", redis.server.url()), 1, "no key typo");
     on.fails(&format!("dead import --from {}?key=k --format hermes", redis.server.url()), 1, "is a stream");
 }
 

@@ -219,7 +219,7 @@ fn a_dead_letter_is_copied_with_its_failure(on: &TestBroker) {
         on.peer.url()
     );
     for replays in [None, Some("1")] {
-        on.ok(&work);
+        assert_eq!(on.json(&work)["done"], 0);
         let copy = on.peer.take(1).remove(0);
         let notes = ["id", "type", "reason", "error", "error-kind", "attempts", "queue"]
             .map(|name| &copy.headers[&format!("redrive-{name}")]);
@@ -234,6 +234,10 @@ fn a_dead_letter_is_copied_with_its_failure(on: &TestBroker) {
         );
         assert_eq!(on.json("dead replay --all --yes")["replayed"], 1);
     }
+    on.ok(&work);
+    on.ok(&format!("dead import --from {} --queue theirs", on.peer.url()));
+    let copy = on.json("dead list --queue theirs --latest --limit 1");
+    assert_eq!(json!([copy["error_kind"], copy["attempts"], copy["replays"]]), json!(["exit 65", 1, 2]));
 }
 
 fn what_can_never_be_published_is_dead_and_the_rest_goes(on: &TestBroker) {

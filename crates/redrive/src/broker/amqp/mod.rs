@@ -42,7 +42,7 @@ fn soft_error(error: &lapin::Error) -> Option<&AMQPSoftError> {
 fn explain(error: lapin::Error) -> Error {
     let said = match error.kind() {
 ErrorKind::ParsingError(_) => return Error::Invalid("the client cannot read what the broker sent, such as a message whose id or header name is not UTF-8; move it out of the queue, and restart the worker".into()),
-        ErrorKind::ProtocolError(error) => error.get_message().to_string(),
+        ErrorKind::ProtocolError(error) => error.get_message().as_str().trim_end_matches('.').into(),
         _ => error.to_string(),
     };
     Error::Broker(match soft_error(&error) {

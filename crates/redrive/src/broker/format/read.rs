@@ -31,6 +31,8 @@ pub(crate) struct Reading {
     pub(crate) identity: String,
     /// Why it cannot run. Its payload is then the whole body.
     pub(crate) flaw: Option<String>,
+    /// When it died, if it is a copy of a dead letter.
+    pub(crate) failed_at: Option<Micros>,
 }
 
 impl Reading {
@@ -45,6 +47,12 @@ impl Reading {
             .or_else(|| symfony::failure(self))
             .or_else(|| told("error", vortos::FAILURE))
             .or_else(|| told("RabbitMQ", "x-first-death-reason"));
+        self.attempts =
+            self.header(notes::ATTEMPTS).and_then(|count| count.parse().ok()).unwrap_or(self.attempts);
+        self.failed_at = self
+            .header(notes::FAILED_AT)
+            .and_then(|time| time.parse().ok())
+            .map(jiff::Timestamp::as_microsecond);
         self.message.headers.retain(|name, _| !notes::FAILURE.contains(&name.as_str()));
         failure
     }
@@ -104,6 +112,7 @@ impl Format {
             replays: replays.and_then(|replays| replays.parse().ok()).unwrap_or(0),
             identity: sender_id.unwrap_or_default(),
             flaw: None,
+            failed_at: None,
         };
         let read = match self {
             _ if flaw.is_some() => flaw.map_or(Ok(()), Err),

@@ -215,7 +215,11 @@ impl Intake {
                 false => Some(subscription.pause().await?),
             };
             let parcels: Vec<Parcel> = parcels.unwrap_or_default();
-            let before = self.enter(if room > 0 { SourceState::Reading } else { SourceState::Full });
+            let before = self.enter(match room {
+                0 => SourceState::Full,
+                _ if parcels.is_empty() && subscription.stands_by() => SourceState::Standby,
+                _ => SourceState::Reading,
+            });
             if !std::mem::replace(&mut has_read, true) && self.purpose != Purpose::Import {
                 let again = if before == SourceState::Failing { " again" } else { "" };
                 info!(

@@ -2,12 +2,12 @@
 //!
 //! A parcel with an id is known again by its key, and one from a log by its offset.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use tokio::time::Instant;
-use tracing::error;
+use tracing::{error, info};
 
 use super::{Intake, Purpose};
 use crate::broker::format::Reading;
@@ -20,11 +20,13 @@ use crate::{Reason, Result, dead};
 
 /// A flood of unreadable messages gets one line in so long.
 const LOG_WINDOW: Duration = Duration::from_secs(5);
+const TYPES_LOGGED: usize = 50;
 
 pub(super) struct Shelver<'a> {
     intake: &'a Intake,
     /// Each partition's mark, as last seen: its epoch, and the next offset.
     marks: HashMap<i32, Option<Vec<u8>>>,
+    passed_over: HashSet<String>,
     logged: Option<Instant>,
     /// Unreadable messages that are not yet logged, and the flaw of the last.
     unlogged: Option<(u64, String)>,
@@ -32,7 +34,7 @@ pub(super) struct Shelver<'a> {
 
 impl<'a> Shelver<'a> {
     pub(super) fn new(intake: &'a Intake) -> Self {
-        Self { intake, marks: HashMap::new(), logged: None, unlogged: None }
+        Self { intake, marks: HashMap::new(), passed_over: HashSet::new(), logged: None, unlogged: None }
     }
 
     pub(super) async fn shelve(&mut self, parcels: Vec<Parcel>) -> Result<()> {
@@ -67,10 +69,18 @@ impl<'a> Shelver<'a> {
         let body = parcel.body.clone();
         let mut reading = format.read(parcel, &source.fields, now);
         let failure = (*purpose == Purpose::Import).then(|| reading.take_failure());
-        let Reading { mut message, due, attempts, replays, identity, flaw } = reading;
+        let Reading { mut message, due, attempts, replays, identity, flaw, failed_at } = reading;
         if message.type_name.is_empty() {
             message.type_name = "undecodable".into();
         } else if !source.types.is_empty() && !source.types.contains(&message.type_name) {
+            // A slip in the list would pass over everything.
+            if self.passed_over.len() < TYPES_LOGGED && self.passed_over.insert(message.type_name.clone()) {
+                info!(
+                    source = source.name,
+                    r#type = message.type_name,
+                    "passing over a type that is not in the source's list"
+                );
+            }
             return None;
         }
         message.queue.clone_from(&source.queue);
@@ -113,7 +123,11 @@ impl<'a> Shelver<'a> {
         let (error_kind, error) = (clean_kind(&error_kind), clean_error(&error));
         let died = Died { reason, handler: None, error_kind, error, max_replays: dead::MAX_REPLAYS };
         let (death, progress) = dead::bury(&message, progress, died);
-        Some(Entry { progress: Some(progress), dead: Some((death, to_milli(now))), ..entry })
+        Some(Entry {
+            progress: Some(progress),
+            dead: Some((death, to_milli(failed_at.map_or(now, |at| at.min(now))))),
+            ..entry
+        })
     }
 
     fn log(&mut self) {

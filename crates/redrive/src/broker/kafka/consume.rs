@@ -269,7 +269,7 @@ impl Subscription for Consuming {
         let client = self.client().clone();
         if self.state().taken.is_empty()
             && self.error.is_none()
-            && let Ok(polled) = timeout(wait, client.recv()).await
+            && let Ok(polled) = timeout(wait.min(PAUSE_AFTER), client.recv()).await
         {
             self.note(polled);
         }
@@ -328,6 +328,10 @@ impl Subscription for Consuming {
         // A partition that has just been assigned may still bring a few.
         let taken = self.state().taken.len();
         self.take_ready(taken + 100);
+    }
+
+    fn stands_by(&self) -> bool {
+        self.client().assignment().is_ok_and(|assigned| assigned.count() == 0)
     }
 
     async fn is_empty(&mut self) -> Result<bool> {

@@ -130,6 +130,9 @@ impl Broker for Redis {
 
     async fn subscribe(&self) -> Result<Box<dyn Subscription>> {
         let kind: String = self.server.query(cmd("TYPE").arg(&self.key)).await?;
+        if self.takes_all && kind == "none" && !self.has_schedule().await? {
+            return Err(crate::Error::Broker(format!("there is no key {}; check the URL", self.key)));
+        }
         if !["none", if self.group.is_some() { "stream" } else { "set" }].contains(&kind.as_str()) {
             return Err(crate::Error::Broker(format!(
                 "the key {} is a {kind}; the format hermes reads a set, and the others a stream",

@@ -73,7 +73,9 @@ fn unwrap(id: String, entry: Bytes) -> Parcel {
         }
         Err(_) => {
             (parcel.body, parcel.exact.entry) = (entry, true);
-            parcel.flaw = Some(r#"the entry is not {"body","headers"} in a field named message"#);
+            parcel.flaw = Some(
+                "the entry is not in Messenger's layout, with a body and headers as JSON in a field named message",
+            );
         }
     }
     parcel
