@@ -46,7 +46,7 @@ impl Replay {
         canary
             .into_iter()
             .chain(rate)
-            .chain(flags.into_iter().filter_map(|(is_set, text)| is_set.then(|| text.into())))
+            .chain(flags.into_iter().filter_map(|(is_set, text)| is_set.then_some(text.into())))
             .collect()
     }
 
