@@ -25,7 +25,7 @@ pub struct LogEntry {
     pub at: Timestamp,
     /// Who did it: see [`Client::acting_as`].
     pub who: String,
-    /// `replay`, `delete`, `cancel`, `run now`, `pause`, `resume` or `stop`.
+    /// `replay`, `replay to broker`, `delete`, `cancel`, `run now`, `pause`, `resume` or `stop`.
     pub action: String,
     /// The filter or the queue.
     pub what: String,

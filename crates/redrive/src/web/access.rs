@@ -156,7 +156,7 @@ fn admit(tokens: &Tokens, parts: &Parts) -> Answer<Role> {
 
 /// Trades the token of a link or of the sign-in form for a cookie, and takes it out of the address bar.
 async fn sign_in(tokens: &Tokens, parts: &mut Parts, body: &mut Body) -> Option<Response> {
-    let mut params = Params::of_page(parts.uri.query()?.as_bytes());
+    let mut params = Params::of_query(parts);
     if parts.method != Method::GET {
         // The form posts, which keeps the token out of a proxy's log.
         params.take("sign_in")?;
@@ -190,10 +190,7 @@ pub(super) async fn guard(app: App, request: Request, next: Next) -> Response {
         response
     } else {
         let page = match is_page {
-            true => Some((
-                base(&mut parts).await,
-                Params::of_page(parts.uri.query().unwrap_or_default().as_bytes()),
-            )),
+            true => Some((base(&mut parts).await, Params::of_query(&parts))),
             false => None,
         };
         let mut response = match admit(&app.tokens, &parts) {

@@ -67,6 +67,10 @@ impl Params {
         )
     }
 
+    pub(super) fn of_query(parts: &Parts) -> Self {
+        Self::of_page(parts.uri.query().unwrap_or_default().as_bytes())
+    }
+
     pub(super) fn of_json(body: &[u8]) -> Answer<Self> {
         let Fields(fields) = serde_json::from_slice(body)
             .map_err(|error| Problem::invalid(format!("the body is not a JSON object: {error}")))?;
@@ -179,7 +183,7 @@ impl<S: Sync> FromRequestParts<S> for Params {
     type Rejection = std::convert::Infallible;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Self::Rejection> {
-        Ok(Self::of_page(parts.uri.query().unwrap_or_default().as_bytes()))
+        Ok(Self::of_query(parts))
     }
 }
 

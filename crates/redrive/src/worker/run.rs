@@ -254,7 +254,7 @@ impl Parts {
                 .for_each(|queue| queue.waiting = 0);
             queues.iter().all(|queue| queue.waiting + queue.ready + queue.running == 0).then_some(queues)
         };
-        let has_sources = !self.sources.describe().is_empty();
+        let has_sources = !self.sources.is_empty();
         while has_sources || !self.stations.is_empty() {
             tokio::select! {
             () = self.engine.emptied.notified() => {}

@@ -34,6 +34,10 @@ impl Sources {
         sources.check_groups(&own).map(|()| sources)
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub(super) fn describe(&self) -> Vec<ServedSource> {
         self.0.iter().map(|intake| intake.describe()).collect()
     }
