@@ -13,9 +13,13 @@ pub enum Error {
     /// [`open`](crate::open) found no store at the URL.
     #[error("there is no store at {0}; check the URL, or send a message to create it")]
     NoStore(String),
-    /// The store could not be reached, or refused the work.
+    /// The store could not be reached, or could not do the work now. The same call may work later.
     #[error("{0}")]
     Store(String),
+    /// The store turned the call down, and will until someone steps in: a wrong password, a missing right,
+    /// an unsafe server setting, or a format that is newer than this Redrive.
+    #[error("{0}")]
+    Refused(String),
     /// A broker could not be reached, or could not take a message now.
     #[error("{0}")]
     Broker(String),

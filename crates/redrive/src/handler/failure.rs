@@ -36,8 +36,16 @@ struct Inner {
     kind: Cow<'static, str>,
     text: String,
     error: Option<AnyError>,
-    /// The handler could not run at all, which stops the worker and spends no attempt.
-    stops_worker: bool,
+    not_started: Option<NotStarted>,
+}
+
+/// Why a handler did not get to run. Neither is the message's fault, so neither spends an attempt.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum NotStarted {
+    /// It can never start, as when its program is missing. The worker stops.
+    Broken,
+    /// The worker has run out of files, processes, ports or memory. It waits, and tries again.
+    OutOfResources,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -89,14 +97,21 @@ impl Failure {
             kind: kind.into(),
             text: text.into(),
             error: None,
-            stops_worker: false,
+            not_started: None,
         }))
     }
 
     #[cfg(feature = "command")]
     pub(crate) fn cannot_start(text: String) -> Self {
         let mut failure = Self::new(Verb::RETRY, "cannot start", text);
-        failure.0.stops_worker = true;
+        failure.0.not_started = Some(NotStarted::Broken);
+        failure
+    }
+
+    #[cfg(any(feature = "command", feature = "http"))]
+    pub(crate) fn out_of_resources(text: String) -> Self {
+        let mut failure = Self::new(Verb::RETRY, "out of resources", text);
+        failure.0.not_started = Some(NotStarted::OutOfResources);
         failure
     }
 
@@ -162,8 +177,8 @@ impl Failure {
         self.0.after
     }
 
-    pub(crate) fn stops_worker(&self) -> bool {
-        self.0.stops_worker
+    pub(crate) fn not_started(&self) -> Option<NotStarted> {
+        self.0.not_started
     }
 }
 

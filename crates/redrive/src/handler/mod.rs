@@ -22,8 +22,8 @@ pub use self::context::Context;
 pub(crate) use self::context::{Attempted, Shared};
 #[cfg(feature = "command")]
 pub use self::exec::Exec;
-pub(crate) use self::failure::Verb;
 pub use self::failure::{Failure, HandlerResult};
+pub(crate) use self::failure::{NotStarted, Verb};
 #[cfg(feature = "http")]
 pub use self::http::Http;
 pub(crate) use self::middleware::Middleware;

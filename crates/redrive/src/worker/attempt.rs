@@ -15,7 +15,7 @@ use super::breaker::Sign;
 use super::engine::Hold;
 use super::routes::Bound;
 use super::station::Station;
-use crate::handler::{Attempted, Verb};
+use crate::handler::{Attempted, NotStarted, Verb};
 use crate::message::{Died, Progress, Record};
 use crate::retry::{Decision, Tried};
 use crate::store::{Settlement, Stored, Verdict};
@@ -176,7 +176,7 @@ impl Station {
                     self.engine.log.failed_too_late(&ctx, &clean_error(failure.text()));
                     return self.done(&ctx, &progress);
                 }
-                Some(Err(failure)) if failure.stops_worker() => {
+                Some(Err(failure)) if failure.not_started() == Some(NotStarted::Broken) => {
                     self.engine.fail(Error::Worker(clean_error(failure.text())));
                     return HAND_BACK;
                 }
