@@ -10,7 +10,7 @@ use crate::error::{Result, require};
 use crate::limits::{self, check_name};
 use crate::message::Record;
 use crate::store::Period;
-use crate::time::to_milli;
+use crate::time::{timestamp, to_milli};
 use crate::{Attempt, Id, Message, Reason};
 
 /// Picks messages or dead letters. All that is set must hold; the default picks everything.
@@ -94,9 +94,9 @@ impl<'a> Subject<'a> {
                 .map_or(&progress.handler, |died| &died.handler)
                 .as_deref()
                 .or(message.split_for.as_deref()),
-            cause: died.map(|died| dead::cause_of(&message.type_name, died)),
+            cause: dead::cause_of(&message.type_name, progress),
             reason: died.map(|died| died.reason),
-            failed_at: last.and_then(Attempt::ended_at),
+            failed_at: progress.died_at().map(timestamp).or(last.and_then(Attempt::ended_at)),
             error: last.map_or(["", ""], |last| [&last.error_kind, &last.error]),
         }
     }
@@ -183,6 +183,11 @@ impl Filter {
     pub(crate) fn check_for_pending(&self) -> Result<()> {
         require!(!self.latest, "only dead letters can be taken from the latest; narrow the filter instead");
         self.check()
+    }
+
+    /// Whether, of the messages that are not dead, it can only pick replayed letters.
+    pub(crate) fn picks_only_replayed(&self) -> bool {
+        self.replayed || self.cause.is_some() || self.reason.is_some()
     }
 
     pub(crate) fn unique_ids(&self) -> BTreeSet<Id> {

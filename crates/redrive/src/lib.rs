@@ -71,12 +71,14 @@ mod time;
 pub mod web;
 mod worker;
 
-pub use self::client::{Client, Feed, Found, Pending, PendingList, Sending, State, connect, open};
+pub use self::client::{
+    Cancellable, Client, Feed, Found, Pending, PendingList, Sending, State, connect, migrate, open,
+};
 pub use self::error::{Error, Result};
 pub use self::filter::Filter;
 pub use self::handler::{Context, Failure, Handler, HandlerResult, Next};
 pub use self::message::{Attempt, DEFAULT_QUEUE, Id, IntoMessage, Message, NewMessage, Payload, Reason};
 pub use self::rate::Rate;
 pub use self::retry::{Jitter, Preset, Retry};
-pub use self::store::Sent;
+pub use self::store::{Migrated, Sent};
 pub use self::worker::{Alert, Breaker, Queue, Schedule, Summary, Worker};

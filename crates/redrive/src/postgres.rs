@@ -27,7 +27,7 @@ use std::sync::Arc;
 
 use sqlx::{PgPool, PgTransaction};
 
-use crate::store::Postgres;
+use crate::store::{Postgres, Store};
 use crate::{Client, Context, Error, Result, Sending, Sent};
 
 /// Connects to the store in the database of a pool, creating it if there is none.
@@ -35,8 +35,9 @@ use crate::{Client, Context, Error, Result, Sending, Sent};
 /// The client opens a few connections of its own with the pool's options, so that an application that
 /// has used up its pool still has its results recorded and its leases renewed.
 pub async fn connect(pool: &PgPool, namespace: Option<&str>) -> Result<Client> {
-    let store = Postgres::connect_with((*pool.connect_options()).clone(), namespace).await?;
-    Ok(Client::with_store(Arc::new(store), Default::default(), None))
+    let store: Arc<dyn Store> = Arc::new(Postgres::from_options(&pool.connect_options(), namespace)?);
+    store.prepare(true).await?;
+    Ok(Client::with_store(store, Default::default(), None))
 }
 
 fn store(client: &Client) -> Result<&Postgres> {

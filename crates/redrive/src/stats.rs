@@ -190,7 +190,7 @@ impl Client {
             } = counts;
             let served: Vec<_> = workers.iter().filter_map(|worker| worker.serving(&name)).collect();
             QueueStats {
-                oldest_ready_ms: oldest_ready.map(|age| age as u64 / 1000),
+                oldest_ready_ms: oldest_ready.map(|age| age.max(0) as u64 / 1000),
                 breaker: served.iter().filter_map(|served| served.breaker).max(),
                 workers: served.len(),
                 handlers_differ: served.windows(2).any(|pair| pair[0].handlers != pair[1].handlers),

@@ -48,6 +48,12 @@ impl Clock {
         self.manual_now().unwrap_or_else(|| Timestamp::now().as_microsecond())
     }
 
+    /// Sets a manual clock back.
+    #[cfg(test)]
+    pub(crate) fn set_back(&self, span: Micros) {
+        self.0.iter().for_each(|time| _ = time.fetch_sub(span, Ordering::SeqCst));
+    }
+
     /// Moves a manual clock forward.
     #[cfg(any(test, feature = "sqlite"))]
     pub(crate) fn advance_to(&self, later: Micros) {
@@ -67,6 +73,11 @@ pub(crate) mod as_millis {
             true => to.collect_str(&format_args!("{time:.3}")),
             false => to.serialize_i64(time.as_millisecond()),
         }
+    }
+
+    /// For a field that is left out when it is `None`.
+    pub(crate) fn some<S: Serializer>(time: &Option<Timestamp>, to: S) -> Result<S::Ok, S::Error> {
+        serialize(&time.unwrap_or_default(), to)
     }
 
     pub(crate) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Timestamp, D::Error> {

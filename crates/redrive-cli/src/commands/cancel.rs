@@ -4,30 +4,33 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::App;
-use crate::output::{busy, counted};
+use crate::output::{busy, counted, number};
 pub(crate) use crate::select::Action as Args;
 
 pub(super) async fn run(app: &mut App, args: Args) -> Result<()> {
-    let mut filter = args.filter()?;
-    let client = app.open().await?;
-    if args.dry_run || args.must_ask() {
-        let matched = busy("counting", client.count_cancellable(filter.clone())).await?;
-        if args.dry_run || matched == 0 {
-            let text = format_args!("Would cancel {}.", counted(matched, "message"));
-            return app.out.result(&json!({ "matched": matched, "cancelled": 0 }), text);
-        }
+    let filter = args.filter()?;
+    let chosen = busy("counting", app.open().await?.cancellable(filter)).await?;
+    let (matched, mut cancelled) = (chosen.count(), 0);
+    if !args.dry_run && matched > 0 {
         args.confirm(format!("Turn {} into dead letters?", counted(matched, "message")))?;
-        // More may have been sent while the question stood.
-        filter = filter.limit(matched);
+        cancelled = busy("cancelling", chosen.cancel()).await?;
     }
-    let cancelled = busy("cancelling", client.cancel(filter)).await?;
-    let undo = if cancelled > 0 {
-        " `redrive dead replay --reason cancelled` brings back all that were ever cancelled."
-    } else {
-        ""
+    let running = chosen.count_running().await?;
+
+    let mut text = match args.dry_run {
+        true => format!("Would cancel {}.", counted(matched, "message")),
+        false => format!("Cancelled {}.", counted(cancelled, "message")),
     };
-    app.out.result(
-        &json!({ "matched": cancelled, "cancelled": cancelled }),
-        format_args!("Cancelled {}.{undo}", counted(cancelled, "message")),
-    )
+    if !args.dry_run && cancelled < matched {
+        text += &format!(" {} had started or ended meanwhile.", number(matched - cancelled));
+    }
+    match running {
+        0 => {}
+        1 => text += " 1 that matches is running, and goes on.",
+        _ => text += &format!(" {} that match are running, and go on.", number(running)),
+    }
+    if cancelled > 0 {
+        text += " `redrive dead replay --reason cancelled` brings back all that were ever cancelled.";
+    }
+    app.out.result(&json!({ "matched": matched, "cancelled": cancelled, "running": running }), text)
 }

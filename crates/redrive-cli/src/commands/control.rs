@@ -28,6 +28,20 @@ pub(super) async fn stop(app: &mut App, queue: Option<&str>) -> Result<()> {
 }
 
 pub(super) async fn migrate(app: &mut App) -> Result<()> {
-    app.connect().await?;
-    app.out.result(&json!({ "ready": true }), "The store is up to date.")
+    let migrated = redrive::migrate(app.url()?).await?;
+    let (format, stopped) = (migrated.format, migrated.stopped_workers as u64);
+    let mut text = match migrated.upgraded_from {
+        Some(from) => format!("Upgraded the store from format {from} to {format}."),
+        None if migrated.created => format!("Created the store, in format {format}."),
+        None if migrated.replaced_functions => {
+            format!("Updated the store's functions; its format is still {format}.")
+        }
+        None => format!("The store is up to date, in format {format}."),
+    };
+    if stopped > 0 {
+        text += &format!(" Stopped {} of an older Redrive.", counted(stopped, "worker"));
+    }
+    let mut result = json!(migrated);
+    result["ready"] = true.into();
+    app.out.result(&result, text)
 }

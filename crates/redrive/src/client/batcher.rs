@@ -19,6 +19,11 @@ const LEAST_SHARE: usize = 24;
 
 type Waiter = (Entry, oneshot::Sender<Result<Sent>>);
 
+/// A send whose caller has given up is dropped. Sent later, it would come on top of the caller's own second try.
+fn is_awaited((_, reply): &Waiter) -> bool {
+    !reply.is_closed()
+}
+
 /// A queue, on one runtime: one that is not being driven must not hold up the sends of another.
 type Line = (runtime::Id, String);
 
@@ -38,6 +43,11 @@ impl Batcher {
             let mut queues = self.0.lock();
             match queues.get_mut(&queue) {
                 Some(waiters) => {
+                    // Before the list grows, so that it stays in proportion to the senders who still wait.
+                    if waiters.len() == waiters.capacity() {
+                        waiters.retain(is_awaited);
+                        waiters.reserve(waiters.len());
+                    }
                     waiters.push_back((entry, reply));
                     false
                 }
@@ -70,10 +80,19 @@ impl Drain {
             {
                 flying.push(commit(&store, &queue, batch));
             }
-            let Some(()) = flying.next().await else { return };
+            let Some(committed) = flying.next().await else { return };
+            if let Err(error) = committed {
+                self.fail_the_rest(&error);
+            }
             // The senders just answered may have more, and it costs less in one batch.
             tokio::task::yield_now().await;
         }
+    }
+
+    /// In an outage, each further batch would wait out a timeout of its own, one after another.
+    fn fail_the_rest(&self, error: &Error) {
+        let waiters = self.batcher.0.lock().get_mut(&self.queue).map(std::mem::take);
+        waiters.into_iter().flatten().for_each(|(_, reply)| _ = reply.send(Err(error.clone())));
     }
 
     /// Many waiters are shared among the commits that may start, so that the store works on one while the
@@ -81,6 +100,7 @@ impl Drain {
     fn next_batch(&mut self, shares: usize, is_idle: bool) -> Option<Vec<Waiter>> {
         let mut queues = self.batcher.0.lock();
         let waiters = queues.get_mut(&self.queue)?;
+        while waiters.pop_front_if(|waiter| !is_awaited(waiter)).is_some() {}
         // One that overlaps another might, on a second try, overtake it.
         if waiters.is_empty()
             || !is_idle && waiters.iter().take(BATCH_COUNT).any(|(entry, _)| entry.order_key.is_some())
@@ -92,23 +112,37 @@ impl Drain {
             return None;
         }
         let count = (waiters.len() / shares).max(LEAST_SHARE);
-        Some(next_batch(&mut std::iter::from_fn(|| waiters.pop_front()).take(count), |(entry, _)| {
-            entry.size()
-        }))
+        Some(next_batch(
+            &mut std::iter::from_fn(|| waiters.pop_front()).filter(is_awaited).take(count),
+            |(entry, _)| entry.size(),
+        ))
     }
 }
 
 /// It holds the store only during the commit, so the last client to be dropped closes it.
-async fn commit(store: &Weak<dyn Store>, queue: &str, batch: Vec<Waiter>) {
-    let Some(store) = store.upgrade() else { return };
-    let (entries, replies): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
-    let results = admit_new(&*store, queue, entries, None).await;
+async fn commit(store: &Weak<dyn Store>, queue: &str, batch: Vec<Waiter>) -> Result<()> {
+    let Some(store) = store.upgrade() else { return Ok(()) };
+    let (entries, mut replies): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
+    let all_gave_up = async {
+        for reply in &mut replies {
+            reply.closed().await;
+        }
+    };
+    let results = tokio::select! {
+        biased;
+        () = all_gave_up => return Ok(()),
+        results = admit_new(&*store, queue, entries, None) => results,
+    };
     drop(store);
     match results {
         Ok(results) => {
-            results.into_iter().flatten().zip(replies).for_each(|(sent, reply)| _ = reply.send(Ok(sent)))
+            results.into_iter().flatten().zip(replies).for_each(|(sent, reply)| _ = reply.send(Ok(sent)));
+            Ok(())
         }
-        Err(error) => replies.into_iter().for_each(|reply| _ = reply.send(Err(error.clone()))),
+        Err(error) => {
+            replies.into_iter().for_each(|reply| _ = reply.send(Err(error.clone())));
+            Err(error)
+        }
     }
 }
 

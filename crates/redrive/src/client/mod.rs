@@ -11,15 +11,18 @@ use std::sync::Arc;
 
 use self::batcher::Batcher;
 pub use self::feed::Feed;
+pub use self::intervene::Cancellable;
+#[cfg(feature = "web")]
+pub(crate) use self::intervene::Chosen;
 pub use self::pending::{Found, Pending, PendingList, State};
 pub use self::send::Sending;
 use crate::limits::check_name;
-use crate::store::{self, Options, Store};
+use crate::store::{self, Migrated, Options, Store};
 use crate::time::Clock;
 use crate::{Result, Worker};
 
 /// Connects to the store at a URL such as `sqlite://jobs.db`, `postgres://db/shop` or `redis://cache`,
-/// creating it if there is none.
+/// creating it if there is none. Like [`open`], it upgrades a store that an older Redrive wrote.
 pub async fn connect(url: &str) -> Result<Client> {
     Client::new(url, Options { create: true, ..Options::default() }).await
 }
@@ -27,6 +30,15 @@ pub async fn connect(url: &str) -> Result<Client> {
 /// Connects to a store that exists, or fails with [`Error::NoStore`](crate::Error::NoStore).
 pub async fn open(url: &str) -> Result<Client> {
     Client::new(url, Options::default()).await
+}
+
+/// Creates the store or brings it up to date, as [`connect`] does, and says what it did.
+///
+/// An upgrade first has the workers of an older Redrive finish their attempts and stop. If it is cut short,
+/// the next process goes on with it.
+pub async fn migrate(url: &str) -> Result<Migrated> {
+    let (_, mut migrated) = store::open(url, Options { create: true, ..Options::default() }).await?;
+    migrated.functions_refused.take().map_or(Ok(migrated), Err)
 }
 
 /// Sends messages, starts workers, and looks after queues and dead letters.
@@ -45,7 +57,7 @@ pub struct Client {
 impl Client {
     pub(crate) async fn new(url: &str, options: Options) -> Result<Self> {
         let clock = options.clock.clone();
-        Ok(Self::with_store(store::open(url, options).await?, clock, Some(url.trim())))
+        Ok(Self::with_store(store::open(url, options).await?.0, clock, Some(url.trim())))
     }
 
     pub(crate) fn with_store(store: Arc<dyn Store>, clock: Clock, url: Option<&str>) -> Self {

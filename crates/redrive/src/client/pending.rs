@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::Client;
+use super::intervene::Chosen;
 use crate::dead::Letter;
 use crate::filter::Subject;
 use crate::limits::BATCH_COUNT;
@@ -123,6 +124,8 @@ pub struct PendingList {
     shelves: VecDeque<(Arc<str>, Shelf, Option<Cursor>)>,
     page: VecDeque<Seen>,
     pub(super) left: u64,
+    /// Passes over any message but these.
+    pub(super) only: Option<Arc<Chosen>>,
 }
 
 impl PendingList {
@@ -142,6 +145,10 @@ impl PendingList {
     pub(super) async fn next_match(&mut self) -> Result<Option<(Seen, Record)>> {
         while self.left > 0 {
             if let Some(seen) = self.page.pop_front() {
+                if self.only.as_ref().is_some_and(|chosen| !chosen.contains(&seen)) {
+                    continue;
+                }
+                Record::check_version(&seen.stored)?;
                 let record = Record::read(&seen.queue, &seen.stored);
                 if self.state.is_none_or(|state| state == seen.state())
                     && self.filter.matches(&Subject::alive(&record))
@@ -187,12 +194,16 @@ impl Client {
             let found = match self.store.find(queue, Lookup::Id(id)).await?.pop() {
                 None => None,
                 Some(store::Found::Alive { now, shelf, stored }) => {
+                    Record::check_version(&stored)?;
                     let record = Record::read(queue, &stored);
                     Some(Found::Pending(Seen { queue: queue.into(), now, shelf, stored }.pending(record)))
                 }
                 Some(store::Found::Dead(spot)) => {
                     match self.store.load(queue, vec![spot]).await?.pop().flatten() {
-                        Some(stored) => Some(Found::Dead(Letter::read(queue, &spot, &stored))),
+                        Some(stored) => {
+                            Record::check_version(&stored)?;
+                            Some(Found::Dead(Letter::read(queue, &spot, &stored)))
+                        }
                         // It has just been replayed or deleted.
                         None => continue,
                     }
@@ -229,6 +240,7 @@ impl Client {
             shelves: VecDeque::new(),
             page: VecDeque::new(),
             left,
+            only: None,
         };
         for queue in self.queues_within(list.filter.queue.as_deref()).await? {
             if list.filter.ids.is_empty() {

@@ -72,8 +72,12 @@ impl<'a> Watch<'a> {
         };
         for Pick { part, spot, .. } in picks {
             if let Some(stored) = client.store.load(&part.queue, vec![*spot]).await?.pop().flatten() {
-                watch.names.insert(Letter::read(&part.queue, spot, &stored).message.type_name);
-                watch.open.push((part.queue.clone(), stored.id));
+                let letter = Letter::read(&part.queue, spot, &stored);
+                // One that was cancelled long before its time goes back to waiting, and proves nothing now.
+                if letter.due_at.is_none_or(|due| due.as_microsecond() <= since) {
+                    watch.names.insert(letter.message.type_name);
+                    watch.open.push((part.queue.clone(), stored.id));
+                }
             }
         }
         watch.letters.extend(watch.open.iter().cloned());

@@ -14,6 +14,10 @@ use crate::{Message, Reason};
 /// The error of the letters that came after their family had all the groups that it may.
 const OTHER_ERRORS: &str = "(other errors, too varied to group)";
 
+/// Follows a label, and names the rules that masked its error. Raise it when they change what any error becomes.
+/// Format 1 has none.
+const MASK_VERSION: u8 = 2;
+
 /// What a group's letters share. It is stored field by field.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Label {
@@ -23,13 +27,20 @@ pub(super) struct Label {
     pub(super) masked: String,
     pub(super) reason: Reason,
     pub(super) at_limit: bool,
+    /// Masking a letter's error may not give `masked`: the rules have changed, or this is an overflow.
+    #[serde(skip)]
+    pub(super) is_irregular: bool,
 }
 
 impl Label {
     /// `None` for a queue's overflow, whose letters have nothing in common.
     pub(super) fn read(group: GroupId, bytes: &[u8]) -> Option<Self> {
-        let label: Self = postcard::from_bytes(bytes).ok().filter(|_| group != GroupId::default())?;
-        Some(if group.cause == 0 { Self { masked: OTHER_ERRORS.into(), ..label } } else { label })
+        let (label, version) =
+            postcard::take_from_bytes(bytes).ok().filter(|_| group != GroupId::default())?;
+        Some(match group.cause {
+            0 => Self { masked: OTHER_ERRORS.into(), is_irregular: true, ..label },
+            _ => Self { is_irregular: version != [MASK_VERSION], ..label },
+        })
     }
 
     /// Stands in for the label of a queue's overflow.
@@ -41,6 +52,7 @@ impl Label {
             masked: OTHER_ERRORS.into(),
             reason,
             at_limit: false,
+            is_irregular: true,
         }
     }
 }
@@ -64,12 +76,16 @@ pub(super) fn cause_id(group: GroupId, type_name: &str, handler: Option<&str>, e
     format!("{cause:012x}")
 }
 
-/// The cause that a death has when it is in no overflow.
-pub(crate) fn cause_of(type_name: &str, died: &Died) -> String {
-    format!(
-        "{:012x}",
-        hash(type_name, died.handler.as_deref(), &died.error_kind, mask(&died.error).as_bytes())
-    )
+fn cause_text(progress: &Progress, died: &Died) -> String {
+    progress.undo.cause.clone().unwrap_or_else(|| mask(&died.error))
+}
+
+/// The cause that a replayed letter had.
+pub(crate) fn cause_of(type_name: &str, progress: &Progress) -> Option<String> {
+    let died = progress.died.as_ref()?;
+    let cause =
+        hash(type_name, died.handler.as_deref(), &died.error_kind, cause_text(progress, died).as_bytes());
+    Some(format!("{cause:012x}"))
 }
 
 /// What a store needs to make a dead letter: its group, and its progress.
@@ -78,15 +94,17 @@ pub(crate) fn bury(message: &Message, progress: Progress, died: Died) -> (Death,
         type_name: message.type_name.clone(),
         handler: died.handler.clone(),
         error_kind: died.error_kind.clone(),
-        masked: mask(&died.error),
+        masked: cause_text(&progress, &died),
         reason: died.reason,
         at_limit: progress.replays >= died.max_replays,
+        is_irregular: false,
     };
     let hash = |last: &[u8]| hash(&label.type_name, label.handler.as_deref(), &label.error_kind, last);
     let group = GroupId {
         family: hash(&[label.reason as u8, label.at_limit.into()]),
         cause: hash(label.masked.as_bytes()),
     };
-    let label = postcard::to_extend(&label, Vec::with_capacity(128)).expect("writing to memory cannot fail");
+    let label = postcard::to_extend(&(label, MASK_VERSION), Vec::with_capacity(128))
+        .expect("writing to memory cannot fail");
     (Death { group, label }, Progress { died: Some(died), ..progress }.encode())
 }

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::{Letter, bury};
-use crate::message::Died;
+use crate::message::{Died, Progress, Undo};
 use crate::store::Entry;
 use crate::text::{clean_error, clean_kind};
 use crate::time::to_milli;
@@ -44,8 +44,13 @@ impl Letter {
             max_replays: self.max_replays,
         };
         let (message, failed_at) = (self.message.clone(), to_milli(self.failed_at.as_microsecond()));
+        let undo = Undo {
+            due: self.due_at.map(|due| due.as_microsecond()),
+            failed_at: Some(failed_at),
+            cause: None,
+        };
         let (entry, progress) = self.unpack();
-        let (death, progress) = bury(&message, progress, died);
+        let (death, progress) = bury(&message, Progress { undo, ..progress }, died);
         (message.queue, Entry { progress: Some(progress), dead: Some((death, failed_at)), ..entry })
     }
 }

@@ -43,6 +43,13 @@ pub struct Letter {
     /// When it died.
     #[serde(with = "crate::time::as_millis")]
     pub failed_at: Timestamp,
+    /// When it was to run, if it was cancelled before then. A replay does not run it sooner.
+    #[serde(
+        default,
+        skip_serializing_if = "Option::is_none",
+        serialize_with = "crate::time::as_millis::some"
+    )]
+    pub due_at: Option<Timestamp>,
     /// Its first and its latest 20 failed attempts, across replays.
     #[serde(default)]
     pub history: Vec<Attempt>,
@@ -64,7 +71,7 @@ impl Letter {
         };
         let Died { reason, handler, error_kind, error, max_replays } = progress.died.unwrap_or_else(damaged);
         let cause = cause_id(spot.group, &message.type_name, handler.as_deref(), &error_kind);
-        let Progress { attempts, replays, history, .. } = progress;
+        let Progress { attempts, replays, history, undo, .. } = progress;
         Self {
             message,
             handler,
@@ -76,6 +83,8 @@ impl Letter {
             replays,
             max_replays,
             failed_at: timestamp(spot.failed_at),
+            // Rounded up, so that an import of it is not early.
+            due_at: undo.due.map(|due| timestamp(due + 999)),
             history,
         }
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use jiff::Timestamp;
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 
 use super::revive::Run;
 use super::selection::{Part, Selection};
@@ -14,7 +14,7 @@ use crate::broker::Destination;
 use crate::error::{Error, Result, require};
 use crate::limits::BATCH_COUNT;
 use crate::message::Progress;
-use crate::store::{Condition, Entry};
+use crate::store::{Condition, Due, Entry};
 use crate::time::timestamp;
 use crate::{Id, Message, Rate};
 
@@ -91,7 +91,7 @@ impl Replay {
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Replayed {
-    /// Letters selected.
+    /// Letters selected. Those that are refused do not count towards the filter's limit.
     pub matched: u64,
     /// Letters moved back to their queue.
     pub replayed: u64,
@@ -107,15 +107,11 @@ pub struct Replayed {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub canary: Option<Canary>,
     /// At a rate, when the last letter falls due.
-    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "as_millis")]
+    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "crate::time::as_millis::some")]
     pub last_due_at: Option<Timestamp>,
     /// The id of the message that an edited replay made.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<Id>,
-}
-
-fn as_millis<S: Serializer>(time: &Option<Timestamp>, to: S) -> Result<S::Ok, S::Error> {
-    crate::time::as_millis::serialize(&time.unwrap_or_default(), to)
 }
 
 fn is_zero(count: &u64) -> bool {
@@ -124,7 +120,8 @@ fn is_zero(count: &u64) -> bool {
 
 impl Selection {
     /// Moves the letters back, oldest failure first, with fresh attempts and deadline, and with
-    /// their ids, priorities and histories. If it is cut short, running it again moves the rest.
+    /// their ids, priorities and histories. One that was cancelled before its time waits for that time.
+    /// If it is cut short, running it again moves the rest.
     pub async fn replay(&self, options: Replay) -> Result<Replayed> {
         options.rate.map_or(Ok(()), Rate::check)?;
         require!(options.canary <= BATCH_COUNT, "a canary is at most {BATCH_COUNT} letters; give fewer");
@@ -191,9 +188,10 @@ impl Selection {
             return Ok(result);
         }
 
+        let due = letter.due_at.map_or(Due::NOW, |due| Due::At(due.as_microsecond()));
         let (entry, progress) = Letter { message, ..letter }.unpack();
         let progress = Progress { attempts: 0, replays: progress.replays.saturating_add(1), ..progress };
-        let (id, entry) = (entry.id, Entry { progress: Some(progress.encode()), ..entry });
+        let (id, entry) = (entry.id, Entry { due, progress: Some(progress.encode()), ..entry });
         if self
             .client
             .store

@@ -10,9 +10,10 @@ use super::selection::{Selection, by_queue};
 use super::{Replay, Replayed};
 use crate::broker::Destination;
 use crate::limits::BATCH_COUNT;
-use crate::store::Due;
+use crate::message::{Progress, Record};
+use crate::store::{Due, Revival};
 use crate::time::timestamp;
-use crate::{Client, Result};
+use crate::{Client, Reason, Result};
 
 pub(super) struct Run<'a> {
     selection: &'a Selection,
@@ -28,8 +29,9 @@ impl<'a> Run<'a> {
     /// "Latest" only chooses the letters. Replaying them backwards would reverse each order key.
     pub(super) async fn new(selection: &'a Selection, options: Replay) -> Result<Self> {
         let is_backwards = selection.filter.latest && selection.filter.limit.is_some();
-        let (mut hits, mut picks) =
-            (Letters::new(selection, &selection.parts, is_backwards, false), VecDeque::new());
+        let hits = Letters::new(selection, &selection.parts, is_backwards, false);
+        let mut hits = if options.past_limit { hits } else { hits.not_counting_refused() };
+        let mut picks = VecDeque::new();
         while is_backwards && let Some(page) = hits.next_page().await? {
             page.into_iter().for_each(|pick| picks.push_front(pick));
         }
@@ -77,10 +79,10 @@ impl<'a> Run<'a> {
         let client = &self.selection.client;
         while let picks @ [first, ..] = &self.pick(self.options.canary).await?[..] {
             let watch = canary::Watch::new(client, picks, client.store.now(&first.part.queue).await?).await?;
-            // Another replay may have taken all of these, and then they prove nothing.
+            self.result.replayed += revive(client, picks, vec![Due::NOW; picks.len()]).await?;
+            self.report(self.result.matched);
+            // If another replay has taken all of these, or none is due yet, they prove nothing.
             if !watch.is_empty() {
-                self.result.replayed += revive(client, picks, vec![Due::NOW; picks.len()]).await?;
-                self.report(self.result.matched);
                 return watch.wait(self.options.canary_timeout.unwrap_or(canary::TIMEOUT)).await.map(Some);
             }
         }
@@ -129,9 +131,51 @@ impl<'a> Run<'a> {
 async fn revive(client: &Client, picks: &[Pick], dues: Vec<Due>) -> Result<u64> {
     let mut count = 0;
     for (queue, letters) in
-        by_queue(picks.iter().zip(dues).map(|(pick, due)| (&pick.part.queue, (pick.spot, due))))
+        by_queue(picks.iter().zip(dues).map(|(pick, due)| (&pick.part.queue, (pick, due))))
     {
-        count += client.store.revive(queue, letters).await?.into_iter().filter(|moved| *moved).count() as u64;
+        let mut letters = &letters[..];
+        while !letters.is_empty() {
+            let page = revivals(client, queue, letters).await?;
+            letters = &letters[page.len()..];
+            count +=
+                client.store.revive(queue, page).await?.into_iter().filter(|moved| *moved).count() as u64;
+        }
     }
     Ok(count)
+}
+
+/// Most letters move without being read. But a cancelled one may have a time to wait for, and one whose
+/// cause cannot be told from its error must take the cause along, for `cancel --cause` to find it.
+fn must_read(pick: &Pick) -> bool {
+    pick.part.label.as_ref().is_none_or(|label| label.is_irregular || label.reason == Reason::Cancelled)
+}
+
+/// What the store is told of the first letters: of as many as one read of those that need it covers.
+async fn revivals(client: &Client, queue: &str, letters: &[(&Pick, Due)]) -> Result<Vec<Revival>> {
+    let spots = Vec::from_iter(letters.iter().filter(|(pick, _)| must_read(pick)).map(|(pick, _)| pick.spot));
+    let mut loaded =
+        if spots.is_empty() { Vec::new() } else { client.store.load(queue, spots).await? }.into_iter();
+    let mut page = Vec::with_capacity(letters.len());
+    for &(pick, due) in letters {
+        let mut revival = Revival { spot: pick.spot, due, progress: None };
+        match must_read(pick).then(|| loaded.next()) {
+            Some(None) => break,
+            None | Some(Some(None)) => {}
+            Some(Some(Some(stored))) => {
+                Record::check_version(&stored)?;
+                let mut progress = Progress::decode(stored.progress.as_deref());
+                revival.due = match (due, progress.undo.due) {
+                    (Due::At(paced), Some(kept)) => Due::At(paced.max(kept)),
+                    (due, kept) => kept.map_or(due, Due::At),
+                };
+                if let Some(label) = pick.part.label.as_ref().filter(|label| label.is_irregular) {
+                    progress.undo.cause = Some(label.masked.clone());
+                    progress.undo.failed_at = Some(pick.spot.failed_at);
+                    revival.progress = Some(progress.encode());
+                }
+            }
+        }
+        page.push(revival);
+    }
+    Ok(page)
 }

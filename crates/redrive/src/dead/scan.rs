@@ -8,6 +8,7 @@ use super::Letter;
 use super::selection::{Part, Selection};
 use crate::filter::Subject;
 use crate::limits::BATCH_COUNT;
+use crate::message::Record;
 use crate::store::{Period, Spot, Stored, Window};
 use crate::{Client, Filter, Result};
 
@@ -21,6 +22,10 @@ pub struct Letters {
     latest: bool,
     read_all: bool,
     left: u64,
+    /// Whether letters at their replay limit count towards the filter's limit.
+    counts_refused: bool,
+    /// The position past which nothing is taken.
+    last: Option<(i64, i64)>,
     streams: Vec<Stream>,
     /// Each unfinished stream, under a position that is no later than its next spot's.
     heads: BinaryHeap<Reverse<((i64, i64), usize)>>,
@@ -39,6 +44,13 @@ pub(super) struct Hit {
     pub(super) part: Arc<Part>,
     pub(super) spot: Spot,
     pub(super) letter: Option<Letter>,
+}
+
+impl Hit {
+    fn is_at_limit(&self) -> bool {
+        let by_label = || self.part.label.as_ref().is_some_and(|label| label.at_limit);
+        self.letter.as_ref().map_or_else(by_label, Letter::is_at_limit)
+    }
 }
 
 /// A hit without its letter, so that a page of them is small.
@@ -62,6 +74,8 @@ impl Letters {
             latest,
             read_all,
             left: selection.filter.limit.unwrap_or(u64::MAX),
+            counts_refused: true,
+            last: selection.last,
             streams: parts.iter().map(stream).collect(),
             heads: parts.iter().map(start).zip(0..).map(Reverse).collect(),
             merged: VecDeque::new(),
@@ -69,7 +83,22 @@ impl Letters {
     }
 
     pub(super) fn unlimited(self) -> Self {
-        Self { left: u64::MAX, ..self }
+        Self { left: u64::MAX, last: None, ..self }
+    }
+
+    /// For a replay that will refuse letters at their replay limit. They would fill its limit on every run.
+    pub(super) fn not_counting_refused(self) -> Self {
+        Self { counts_refused: false, ..self }
+    }
+
+    /// The position of the last of the next `count` letters.
+    pub(super) async fn position_after(mut self, count: u64) -> Result<(i64, i64)> {
+        let mut last = (i64::MIN, i64::MIN);
+        self.left = count;
+        while let Some(hit) = self.next_hit().await? {
+            last = position(&hit.spot, self.latest);
+        }
+        Ok(last)
     }
 
     /// The next letter, or `None` at the end. One that has meanwhile been replayed or deleted is left out.
@@ -94,13 +123,9 @@ impl Letters {
     pub(super) async fn next_page(&mut self) -> Result<Option<Vec<Pick>>> {
         let mut page = Vec::new();
         while page.len() < BATCH_COUNT
-            && let Some(Hit { part, spot, letter }) = self.next_hit().await?
+            && let Some(hit) = self.next_hit().await?
         {
-            let at_limit = letter.map_or_else(
-                || part.label.as_ref().is_some_and(|label| label.at_limit),
-                |letter| letter.is_at_limit(),
-            );
-            page.push(Pick { part, spot, at_limit });
+            page.push(Pick { at_limit: hit.is_at_limit(), part: hit.part, spot: hit.spot });
         }
         Ok((!page.is_empty()).then_some(page))
     }
@@ -118,16 +143,24 @@ impl Letters {
                 self.load().await?;
             }
             let Some((part, spot, stored)) = self.merged.pop_front() else { break };
+            if self.last.is_some_and(|last| position(&spot, self.latest) > last) {
+                self.left = 0;
+                break;
+            }
             let letter = match stored {
                 None => None,
                 Some(None) => continue,
-                Some(Some(stored)) => Some(Letter::read(&part.queue, &spot, &stored)),
+                Some(Some(stored)) => {
+                    Record::check_version(&stored)?;
+                    Some(Letter::read(&part.queue, &spot, &stored))
+                }
             };
             if !part.must_read
                 || letter.as_ref().is_some_and(|letter| self.filter.matches(&Subject::dead(letter)))
             {
-                self.left -= 1;
-                return Ok(Some(Hit { part, spot, letter }));
+                let hit = Hit { part, spot, letter };
+                self.left -= u64::from(self.counts_refused || !hit.is_at_limit());
+                return Ok(Some(hit));
             }
         }
         Ok(None)

@@ -18,6 +18,8 @@ pub struct Selection {
     pub(super) client: Client,
     pub(super) filter: Filter,
     pub(super) parts: Vec<Arc<Part>>,
+    /// The position of its last letter, once [`first`](Self::first) has fixed that.
+    pub(super) last: Option<(i64, i64)>,
     pub(super) on_progress: Arc<dyn Fn(u64) + Send + Sync>,
 }
 
@@ -75,7 +77,7 @@ impl Client {
                 }
             }
         }
-        Ok(Selection { client: self.clone(), filter, parts, on_progress: Arc::new(drop) })
+        Ok(Selection { client: self.clone(), filter, parts, last: None, on_progress: Arc::new(drop) })
     }
 
     async fn named_spots(&self, queue: &str, filter: &Filter) -> Result<Option<HashMap<GroupId, Vec<Spot>>>> {
@@ -101,6 +103,15 @@ impl Selection {
     #[must_use]
     pub fn on_progress(self, report: impl Fn(u64) + Send + Sync + 'static) -> Self {
         Self { on_progress: Arc::new(report), ..self }
+    }
+
+    /// Fixes a selection with a limit to the first `count` letters that it has now. Call it before asking someone
+    /// to confirm: then no other letter takes the place of one that is replayed or deleted meanwhile.
+    pub async fn first(self, count: u64) -> Result<Self> {
+        match self.filter.limit {
+            Some(_) => Ok(Self { last: Some(self.hits(&self.parts).position_after(count).await?), ..self }),
+            None => Ok(self),
+        }
     }
 
     /// The letters, oldest failure first unless the filter says [`latest`](Filter::latest).

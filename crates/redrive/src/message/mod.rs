@@ -16,7 +16,7 @@ pub use self::id::Id;
 pub(crate) use self::new::message_options;
 pub use self::new::{IntoMessage, NewMessage};
 pub use self::progress::{Attempt, Reason};
-pub(crate) use self::progress::{Died, Progress};
+pub(crate) use self::progress::{Died, Progress, Undo};
 pub(crate) use self::record::Record;
 use crate::error::{Result, require};
 use crate::limits::{self, check_name};
@@ -25,6 +25,15 @@ use crate::limits::{self, check_name};
 pub const DEFAULT_QUEUE: &str = "default";
 /// How the queues of alerts and copies are named. What happens in them causes no alert.
 pub(crate) const OWN_QUEUES: &str = "redrive.";
+
+/// Refuses a name for a queue of the user's that is taken for one of Redrive's own.
+pub(crate) fn check_not_own(queue: &str) -> Result<()> {
+    require!(
+        !queue.starts_with(OWN_QUEUES),
+        "the queue {queue:?} has a name that starts with {OWN_QUEUES:?}, which is for Redrive's own; choose another"
+    );
+    Ok(())
+}
 
 /// W3C Trace Context. They are carried like any header, and each kind of handler passes them on in its own way.
 pub(crate) const TRACE_HEADERS: [&str; 2] = ["traceparent", "tracestate"];

@@ -96,6 +96,7 @@ impl NewMessage {
             delay <= micros(limits::DELAY),
             "the message is due more than 10 years from now; give a nearer time"
         );
+        super::check_not_own(&self.message.queue)?;
         self.message.check()
     }
 

@@ -1,6 +1,6 @@
 //! What has happened to a message since it was sent.
 //!
-//! These types are stored field by field, in order, so changing one changes the store format.
+//! These types are stored field by field, in order, so changing one needs a new version of the record.
 
 use std::fmt;
 use std::str::FromStr;
@@ -118,6 +118,20 @@ pub(crate) struct Progress {
     pub(crate) died: Option<Died>,
     /// The handler that has run it under its own id. Split later, it would run there again under another.
     pub(crate) handler: Option<String>,
+    /// Stored after the rest, from version 2.
+    #[serde(skip)]
+    pub(crate) undo: Undo,
+}
+
+/// What a dead letter keeps so that a cancel, or a replay, can be undone.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Undo {
+    /// When it was to run, if it was cancelled before then.
+    pub(crate) due: Option<Micros>,
+    /// When it died, if that was not at the end of its last attempt.
+    pub(crate) failed_at: Option<Micros>,
+    /// The text of its cause, if masking its error would give another.
+    pub(crate) cause: Option<String>,
 }
 
 impl Progress {
@@ -126,6 +140,12 @@ impl Progress {
         if self.history.len() > HISTORY {
             self.history.drain(1..=self.history.len() - HISTORY);
         }
+    }
+
+    /// When it last died, if it has.
+    pub(crate) fn died_at(&self) -> Option<Micros> {
+        let last_attempt = || self.history.last()?.ended_at().map(Timestamp::as_microsecond);
+        self.died.as_ref().and(self.undo.failed_at.or_else(last_attempt))
     }
 
     /// The progress of a message that is not dead.

@@ -7,13 +7,15 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{Id, Message, Progress};
+use crate::error::{Error, Result};
 use crate::store::{Due, Entry, Key, Stored};
 use crate::time::timestamp;
 
-/// The first byte of a body and of a progress record.
-const FORMAT: u8 = 1;
+/// The first byte of a body, and of a progress record. Every earlier version is still read.
+const BODY_VERSION: u8 = 1;
+const PROGRESS_VERSION: u8 = 2;
 
-/// A body is [`FORMAT`], this, and then the payload.
+/// A body is its version, this, and then the payload.
 #[derive(Serialize, Deserialize)]
 struct Head<'a> {
     type_name: &'a str,
@@ -27,14 +29,10 @@ struct Head<'a> {
     headers: Cow<'a, BTreeMap<String, String>>,
 }
 
-fn encode(value: &impl Serialize, spare: usize) -> Vec<u8> {
+fn encode(version: u8, value: &impl Serialize, spare: usize) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(128 + spare);
-    bytes.push(FORMAT);
+    bytes.push(version);
     postcard::to_io(value, bytes).expect("writing to memory cannot fail")
-}
-
-fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Option<(T, &'a [u8])> {
-    postcard::take_from_bytes(bytes.strip_prefix(&[FORMAT])?).ok()
 }
 
 impl Message {
@@ -51,7 +49,7 @@ impl Message {
             original: self.original,
             headers: Cow::Borrowed(&self.headers),
         };
-        let mut body = encode(&head, self.payload.len());
+        let mut body = encode(BODY_VERSION, &head, self.payload.len());
         body.extend_from_slice(&self.payload);
         Entry {
             id: self.id,
@@ -66,7 +64,7 @@ impl Message {
     }
 
     fn decode(queue: &str, id: Id, body: &Bytes) -> Option<Self> {
-        let (head, payload) = decode::<Head>(body)?;
+        let (head, payload) = postcard::take_from_bytes::<Head>(body.strip_prefix(&[BODY_VERSION])?).ok()?;
         Some(Self {
             id,
             queue: queue.into(),
@@ -86,12 +84,24 @@ impl Message {
 
 impl Progress {
     pub(crate) fn encode(&self) -> Vec<u8> {
-        encode(self, 0)
+        encode(PROGRESS_VERSION, &(self, &self.undo), 0)
     }
 
     /// A damaged record reads as a fresh one: its message is worth more than its history.
     pub(crate) fn decode(bytes: Option<&[u8]>) -> Self {
-        bytes.and_then(decode).map(|(progress, _)| progress).unwrap_or_default()
+        let decoded = match bytes {
+            Some([1, fields @ ..]) => postcard::from_bytes(fields).ok(),
+            Some([PROGRESS_VERSION, fields @ ..]) => {
+                postcard::from_bytes(fields).ok().map(|(progress, undo)| Self { undo, ..progress })
+            }
+            _ => None,
+        };
+        decoded.unwrap_or_default()
+    }
+
+    /// Whether a newer Redrive wrote it. Such a record must be left as it is.
+    pub(crate) fn is_newer(bytes: Option<&[u8]>) -> bool {
+        bytes.and_then(<[_]>::first) > Some(&PROGRESS_VERSION)
     }
 }
 
@@ -104,6 +114,17 @@ pub(crate) struct Record {
 }
 
 impl Record {
+    /// Fails for a message that a newer Redrive wrote, which would otherwise read as damaged or as new.
+    pub(crate) fn check_version(stored: &Stored) -> Result<()> {
+        match stored.body.first() > Some(&BODY_VERSION) || Progress::is_newer(stored.progress.as_deref()) {
+            true => Err(Error::Refused(format!(
+                "the message {} was written by a newer Redrive, and is left as it is; upgrade Redrive",
+                stored.id
+            ))),
+            false => Ok(()),
+        }
+    }
+
     /// Reading never fails, so one damaged row cannot block a queue or a list.
     pub(crate) fn read(queue: &str, stored: &Stored) -> Self {
         let message = Message::decode(queue, stored.id, &stored.body);

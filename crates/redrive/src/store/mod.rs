@@ -1,7 +1,10 @@
 //! Where messages live. A store holds all state and no policy.
 //!
 //! Every operation works on one queue, takes a bounded batch, is atomic, and is safe to repeat when
-//! its reply was lost. Times are the store's clock. Bodies, progress and labels are opaque bytes.
+//! its reply was lost. Bodies, progress and labels are opaque bytes.
+//!
+//! Times are the store's clock. If that is set back, only what was given a due time waits for it.
+//!
 //! `suite` holds the tests that every store must pass.
 
 mod bells;
@@ -9,6 +12,8 @@ mod bells;
 mod listener;
 #[cfg(feature = "postgres")]
 mod postgres;
+#[cfg(any(feature = "postgres", feature = "redis"))]
+mod receipt;
 #[cfg(feature = "redis")]
 mod redis;
 #[cfg(any(feature = "postgres", feature = "redis"))]
@@ -18,6 +23,9 @@ mod sqlite;
 #[cfg(test)]
 pub(crate) mod suite;
 mod types;
+mod upgrade;
+#[cfg(any(feature = "postgres", feature = "redis"))]
+mod url;
 
 use std::sync::Arc;
 
@@ -30,6 +38,8 @@ pub(crate) use self::postgres::Postgres;
 pub(crate) use self::redis::Server as RedisServer;
 pub use self::types::Sent;
 pub(crate) use self::types::*;
+pub use self::upgrade::Migrated;
+use self::upgrade::{Step, Versions};
 use crate::time::{Clock, Micros};
 use crate::{Error, Result};
 
@@ -47,6 +57,15 @@ pub(crate) const NO_QUEUE: &str = "";
 
 #[async_trait]
 pub(crate) trait Store: Send + Sync + 'static {
+    /// The store as errors name it, with no password.
+    fn name(&self) -> String;
+
+    /// `None` if there is no store. It works on every format, as do [`workers`](Self::workers) and [`stop`](Self::stop).
+    async fn versions(&self) -> Result<Option<Versions>>;
+
+    /// Takes one step of an upgrade, unless it has been taken.
+    async fn upgrade(&self, step: Step) -> Result<()>;
+
     /// Adds messages in order, creating the queue if need be. Returns `None`, and changes nothing,
     /// if the condition does not hold.
     ///
@@ -120,14 +139,14 @@ pub(crate) trait Store: Send + Sync + 'static {
     /// Reads dead letters in order until [`BATCH_BYTES`](crate::limits::BATCH_BYTES); `None` for one that has left its spot.
     async fn load(&self, queue: &str, spots: Vec<Spot>) -> Result<Vec<Option<Stored>>>;
 
-    /// Admits dead letters again, in order, leaving their progress as it is. Says of each whether
-    /// it was still in its spot.
-    async fn revive(&self, queue: &str, letters: Vec<(Spot, Due)>) -> Result<Vec<bool>>;
+    /// Admits dead letters again, in order. Says of each whether it was still in its spot.
+    async fn revive(&self, queue: &str, letters: Vec<Revival>) -> Result<Vec<bool>>;
 
     /// Deletes the dead letters that are still in their spots. Returns how many.
     async fn delete(&self, queue: &str, spots: Vec<Spot>) -> Result<u64>;
 
-    /// Lists a worker for `life` from now; zero takes it off. Returns whether it was told to stop.
+    /// Lists a worker for `life` from now; zero takes it off. Returns whether it is to stop:
+    /// it was told to, or the store has come to require a newer format.
     async fn announce(&self, worker: Token, info: Vec<u8>, life: Micros) -> Result<bool>;
 
     /// What the listed workers last announced.
@@ -178,28 +197,38 @@ pub(crate) struct Options {
     pub(crate) clock: Clock,
 }
 
-pub(crate) async fn open(url: &str, options: Options) -> Result<Arc<dyn Store>> {
-    let (scheme, rest) = url.trim().split_once(':').unwrap_or_default();
-    match scheme.to_ascii_lowercase().as_str() {
+/// Connects to a store, and brings it up to date.
+pub(crate) async fn open(url: &str, options: Options) -> Result<(Arc<dyn Store>, Migrated)> {
+    // `docker run --env-file` keeps the quotes around a value.
+    let url = url.trim().trim_matches(['"', '\'']);
+    let (scheme, rest) = url.strip_prefix("jdbc:").unwrap_or(url).split_once(':').unwrap_or_default();
+    // SQLAlchemy adds the name of its driver, as in postgresql+psycopg.
+    let store: Arc<dyn Store> = match scheme
+        .split('+')
+        .next()
+        .unwrap_or_default()
+        .to_ascii_lowercase()
+        .as_str()
+    {
         #[cfg(feature = "sqlite")]
-        "sqlite" => Ok(Arc::new(sqlite::Sqlite::open(rest, options).await?)),
+        "sqlite" | "sqlite3" => Arc::new(sqlite::Sqlite::open(rest, options.clone()).await?),
         #[cfg(feature = "postgres")]
-        "postgres" | "postgresql" => Ok(Arc::new(Postgres::open(url.trim(), options).await?)),
+        "postgres" | "postgresql" | "pgsql" | "pdo-pgsql" | "postgis" => {
+            Arc::new(Postgres::from_url(&format!("postgres:{rest}"), options.clock)?)
+        }
         #[cfg(feature = "redis")]
-        "redis" | "rediss" => Ok(Arc::new(redis::Redis::open(url.trim(), options).await?)),
+        "redis" | "valkey" => Arc::new(redis::Redis::from_url(&format!("redis:{rest}"), options.clock)?),
+        #[cfg(feature = "redis")]
+        "rediss" | "valkeys" => Arc::new(redis::Redis::from_url(&format!("rediss:{rest}"), options.clock)?),
         _ => {
-            let _ = (rest, options);
+            let _ = rest;
             Err(Error::Invalid(
                 "the store URL is not one that this build knows; write sqlite://FILE, or with their features postgres://HOST/DATABASE or redis://HOST".into(),
-            ))
+            ))?
         }
-    }
-}
-
-fn newer_format(store: &str, version: i64) -> Error {
-    Error::Store(format!(
-        "{store} has store format {version}, which this Redrive does not know; upgrade Redrive"
-    ))
+    };
+    let migrated = store.prepare(options.create).await?;
+    Ok((store, migrated))
 }
 
 /// What became of entries, given the position and the first id of each duplicate.

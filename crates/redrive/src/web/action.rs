@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::params::Params;
 use super::problem::{Answer, Problem};
+use crate::client::Chosen;
 use crate::dead::{Replay, Replayed};
 use crate::error::require;
 use crate::limits::BATCH_COUNT;
@@ -49,6 +50,8 @@ pub(super) struct Plan {
     pub(super) rate: Option<Rate>,
     /// How many letters the filter picked when someone was asked. An import can add some that died earlier.
     pub(super) previewed: Option<u64>,
+    /// The messages that someone was asked about, if they are not dead.
+    pub(super) chosen: Option<Arc<Chosen>>,
     replay: Replay,
 }
 
@@ -70,21 +73,43 @@ impl Plan {
         if !all && filter.is_all() {
             return Err(Problem::invalid("nothing was chosen; give a filter, a limit, or all"));
         }
-        Ok(Self { kind, filter, params: given, canary, rate, previewed: None, replay })
+        Ok(Self { kind, filter, params: given, canary, rate, previewed: None, chosen: None, replay })
     }
 
-    /// What it would do. Messages that are not dead are counted only so far, since each must be read.
-    pub(super) async fn preview(&self, client: &Client, most: u64) -> Result<Replayed> {
+    /// What it would do. Messages that are not dead are chosen only up to `most`, since each must be read.
+    pub(super) async fn preview(&mut self, client: &Client, most: u64) -> Result<Replayed> {
         let counted = self.filter.clone().limit(self.filter.limit.unwrap_or(u64::MAX).min(most));
         let matched = match self.kind {
             Kind::Replay => {
                 return client.dead(self.filter.clone()).await?.replay(self.replay.clone().dry_run()).await;
             }
             Kind::Delete => client.dead(self.filter.clone()).await?.count().await?,
-            Kind::Cancel => client.count_cancellable(counted).await?,
-            Kind::RunNow => client.count_waiting(counted).await?,
+            Kind::Cancel => self.chosen.insert(client.cancellable(counted).await?.chosen).count(),
+            Kind::RunNow => self.chosen.insert(client.choose_waiting(&counted).await?).count(),
         };
         Ok(Replayed { matched, ..Replayed::default() })
+    }
+}
+
+/// The messages that confirmation pages have asked about, the latest last.
+#[derive(Default)]
+pub(super) struct Previews(Mutex<VecDeque<(Id, Arc<Chosen>)>>);
+
+impl Previews {
+    pub(super) fn keep(&self, chosen: Arc<Chosen>) -> Id {
+        let (id, mut all) = (Id::generate(), self.0.lock());
+        if all.len() >= KEPT {
+            all.pop_front();
+        }
+        all.push_back((id, chosen));
+        id
+    }
+
+    pub(super) fn find(&self, id: Id) -> Answer<Arc<Chosen>> {
+        let found = self.0.lock().iter().find(|(known, _)| *known == id).map(|(_, chosen)| chosen.clone());
+        found.ok_or_else(|| {
+            Problem::invalid("the question is too old, so nothing was changed; go back and ask again")
+        })
     }
 }
 
@@ -122,16 +147,23 @@ impl Action {
     }
 
     async fn run(self: &Arc<Self>, client: Client, replay: Replay) -> Result<Replayed> {
-        let Plan { kind, filter, previewed, .. } = &self.plan;
-        let changed = match kind {
-            Kind::Cancel => client.cancel(filter.clone()).await?,
-            Kind::RunNow => client.run_now(filter.clone()).await?,
-            Kind::Replay | Kind::Delete => {
+        let Plan { kind, filter, previewed, chosen, .. } = &self.plan;
+        let changed = match (kind, chosen.clone()) {
+            (Kind::Cancel, Some(chosen)) => client.cancel_chosen(filter, chosen).await?,
+            (Kind::Cancel, None) => client.cancel(filter.clone()).await?,
+            (Kind::RunNow, Some(chosen)) => client.run_chosen_now(filter, chosen).await?,
+            (Kind::RunNow, None) => client.run_now(filter.clone()).await?,
+            (Kind::Replay | Kind::Delete, _) => {
                 let (selection, action) = (client.dead(filter.clone()).await?, self.clone());
                 let count = selection.count_all().await?;
                 require!(
                     previewed.is_none_or(|previewed| count <= previewed),
                     "more letters match than when you were asked, so nothing was changed; look at them again"
+                );
+                // Under a limit, letters that nobody was asked about would take the places of those that have gone.
+                require!(
+                    previewed.is_none_or(|previewed| count == previewed || filter.limit >= Some(previewed)),
+                    "some of the letters have gone since you were asked, so nothing was changed; look at them again"
                 );
                 self.total.store(count.min(filter.limit.unwrap_or(count)), Ordering::Relaxed);
                 let selection = selection

@@ -29,12 +29,11 @@ use axum::http::StatusCode;
 use axum::routing::get;
 use axum::{Router, middleware};
 
-use self::action::Actions;
+use self::action::{Actions, Previews};
 use self::metrics::Durations;
 use self::problem::Problem;
 use self::tokens::Tokens;
-use crate::store::NO_QUEUE;
-use crate::{Client, Result, Worker};
+use crate::{Client, Error, Result, Worker};
 
 /// Serves a store to people and programs that have a token. Only `/livez` and `/readyz` are open.
 #[must_use]
@@ -43,6 +42,7 @@ pub struct Dashboard {
     tokens: Tokens,
     durations: Durations,
     actions: Actions,
+    previews: Previews,
 }
 
 type App = State<Arc<Dashboard>>;
@@ -55,6 +55,7 @@ impl Dashboard {
             tokens: Tokens::new(token)?,
             durations: Durations::new(),
             actions: Actions::default(),
+            previews: Previews::default(),
         })
     }
 
@@ -86,8 +87,13 @@ impl Dashboard {
 }
 
 async fn ready(app: App) -> (StatusCode, &'static str) {
-    match tokio::time::timeout(Duration::from_secs(2), app.client.store.now(NO_QUEUE)).await {
-        Ok(Ok(_)) => (StatusCode::OK, "ready\n"),
+    match tokio::time::timeout(Duration::from_secs(2), app.client.store.known_versions()).await {
+        Ok(Ok(versions)) if versions.is_read_only => {
+            (StatusCode::SERVICE_UNAVAILABLE, "the store is read-only\n")
+        }
+        // A Redis that has been emptied is filled again as it is used.
+        Ok(Ok(_) | Err(Error::NoStore(_))) => (StatusCode::OK, "ready\n"),
+        Ok(Err(Error::Refused(_))) => (StatusCode::SERVICE_UNAVAILABLE, "the store refuses this process\n"),
         _ => (StatusCode::SERVICE_UNAVAILABLE, "the store does not answer\n"),
     }
 }

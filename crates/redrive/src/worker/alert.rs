@@ -203,7 +203,7 @@ impl Alert {
             lines.map(|line| plain(&line).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"));
         let text = lines.chain(url.clone()).collect::<Vec<_>>().join("\n");
         let payload = json!({ "text": text, "alert": self.name, "condition": condition, "queue": queue, "url": url, "causes": named });
-        NewMessage::new("redrive.alert", payload.to_string()).queue(&self.handler.queue)
+        NewMessage::new("redrive.alert", payload.to_string())
     }
 }
 

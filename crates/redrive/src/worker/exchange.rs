@@ -3,6 +3,8 @@
 //! One exchange is in flight at a time, and the results that come in meanwhile share the next. While
 //! handlers keep up with full batches there are two, so that the store works while a reply is read.
 
+mod link;
+
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -11,11 +13,13 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep, sleep_until};
 
+pub(super) use self::link::Link;
 use super::attempt::{Job, Report};
 use super::copy;
 use super::station::{Plan, Station};
 use crate::limits::{BATCH_COUNT, next_batch};
 use crate::message::OWN_QUEUES;
+use crate::spelling::show::span;
 use crate::store::{Claim, Entry, Exchange, Exchanged};
 use crate::time::{Micros, between};
 
@@ -121,7 +125,7 @@ impl Station {
         let claim = (plan.room > 0).then(|| Claim {
             lease: self.engine.new_lease(),
             count: plan.room,
-            rate: self.rate,
+            rate: self.rate.map(|rate| rate.allowance(1, self.link.lock().round_trip)),
             skip: plan.probe.unwrap_or(0),
         });
         let hold = claim.as_ref().map(|claim| self.engine.hold(&self.queue, claim.lease.token));
@@ -139,6 +143,19 @@ impl Station {
             }));
         }
         Some((reply, count))
+    }
+
+    fn note_reply(&self, asked: Instant, reply: &Exchanged) {
+        // On a clock that a test moves, an exchange takes no time.
+        if self.engine.shared.client.clock.manual_now().is_none()
+            && let Some(step) = self.link.lock().answered(asked, reply.now)
+        {
+            tracing::warn!(
+                queue = &*self.queue,
+                by = span(step),
+                "the store's clock has been set back; delays and retries that were waiting take that much longer"
+            );
+        }
     }
 
     /// Tries for as long as it takes. Returns `None` only if the worker has given up.
@@ -160,8 +177,12 @@ impl Station {
                 }
                 engine.store().exchange(&self.queue, exchange.clone()).await
             };
+            let asked = Instant::now();
             let error = match engine.abandon.run_until_cancelled(record).await? {
-                Ok(reply) => break reply,
+                Ok(reply) => {
+                    self.note_reply(asked, &reply);
+                    break reply;
+                }
                 Err(error) => error,
             };
             engine.log.store_failed(&error);

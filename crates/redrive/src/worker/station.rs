@@ -11,12 +11,14 @@ use tokio::time::Instant;
 use super::attempt::{Ended, Job, Report};
 use super::breaker::{Circuit, Sign};
 use super::engine::Engine;
+use super::exchange::Link;
 use super::pace::Pace;
 use super::routes::Routes;
-use super::{Queue, Worker, log};
+use super::{Queue, Worker, copy, log};
 use crate::Rate;
 use crate::error::{Result, require};
 use crate::limits::{BATCH_BYTES, BATCH_COUNT, check_name, next_batch};
+use crate::message::{OWN_QUEUES, check_not_own};
 use crate::stats::ServedQueue;
 
 /// How long a message that was claimed ahead may wait for a slot before it goes back.
@@ -27,6 +29,7 @@ pub(super) struct Station {
     pub(super) queue: Arc<str>,
     pub(super) rate: Option<Rate>,
     pub(super) routes: Routes,
+    pub(super) link: Mutex<Link>,
     /// Tells the exchange loop that there is a result.
     pub(super) reported: Notify,
     concurrency: usize,
@@ -62,6 +65,11 @@ pub(super) struct Plan {
 impl Station {
     pub(super) fn new(engine: &Arc<Engine>, worker: &Worker, queue: &Queue) -> Result<Self> {
         check_name("queue", &queue.name)?;
+        let of_alerts = worker.alerts.iter().map(|alert| alert.handler().queue);
+        let of_copies = worker.handlers.iter().filter_map(copy::publisher).map(|publisher| publisher.queue);
+        if queue.name.starts_with(OWN_QUEUES) && !of_alerts.chain(of_copies).any(|own| own == queue.name) {
+            check_not_own(&queue.name)?;
+        }
         let concurrency = queue.concurrency.unwrap_or(worker.settings.concurrency);
         require!(
             (1..=100_000).contains(&concurrency),
@@ -84,6 +92,7 @@ impl Station {
             queue: queue.name.as_str().into(),
             rate: queue.rate,
             routes,
+            link: Mutex::default(),
             reported: Notify::new(),
             concurrency,
             state: Mutex::new(state),

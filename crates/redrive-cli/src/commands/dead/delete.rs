@@ -19,6 +19,7 @@ pub(super) async fn run(app: &mut App, action: &Action) -> Result<()> {
         };
         return app.out.result(&json!({ "matched": matched, "deleted": 0 }), text);
     }
+    let selection = selection.first(matched).await?;
     action.confirm(format!("Delete {} for good?", counted(matched, "dead letter")))?;
     let bar = progress("deleting", Some(matched));
     let deleted = selection.on_progress(move |letters| bar.inc(letters)).delete().await?;

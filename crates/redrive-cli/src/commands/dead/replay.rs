@@ -49,7 +49,7 @@ pub(super) async fn run(app: &mut App, args: Args) -> Result<()> {
         .set(args.canary_timeout.map(|timeout| timeout.0), Replay::canary_timeout)
         .set(args.past_limit.then_some(()), |options, ()| options.past_limit())
         .set(args.payload_file.as_deref().map(input::edited_payload).transpose()?, Replay::payload);
-    let selection = super::select(app, filter, &args.action).await?;
+    let mut selection = super::select(app, filter, &args.action).await?;
     if dry_run || args.action.must_ask() {
         let preview = busy("counting", selection.replay(options.clone().dry_run())).await?;
         if dry_run || preview.matched == preview.refused {
@@ -57,6 +57,7 @@ pub(super) async fn run(app: &mut App, args: Args) -> Result<()> {
                 .out
                 .result(&preview, describe("Would replay", preview.matched - preview.refused, &preview));
         }
+        selection = selection.first(preview.matched).await?;
         let how = if args.rate.is_some() { "" } else { ", all at once" };
         args.action
             .confirm(format!("Replay {}{how}?", counted(preview.matched - preview.refused, "dead letter")))?;

@@ -1,16 +1,17 @@
 //! What an application does inside its own transaction, and admitting what it sent there.
 
-use sqlx::postgres::PgRow;
-use sqlx::{AssertSqlSafe, PgConnection, Row};
+use bytes::Bytes;
+use sqlx::{AssertSqlSafe, PgConnection};
+use tokio_postgres::Row;
 
-use super::{Postgres, batches};
+use super::Postgres;
+use super::batches::{self, Read, Terms};
 use crate::store::{Due, Entry, Sent, Seq, Token};
 use crate::time::timestamp;
 use crate::{Message, Result};
 
 impl Postgres {
-    /// These run on the application's connection, which may log its statements, so they take parameters.
-    /// An unnamed statement inside a transaction is safe behind any pooler.
+    /// These run on the application's connection. An unnamed statement inside a transaction is safe behind any pooler.
     pub(crate) async fn post(&self, tx: &mut PgConnection, message: &Message, due: Due) -> Result<Sent> {
         let (delay, time) = match due {
             Due::After(delay) => (Some(delay), None),
@@ -31,30 +32,32 @@ impl Postgres {
         .bind(time)
         .bind(serde_json::json!(message.headers).to_string())
         .bind(&message.payload[..]);
-        let (id, duplicate) = self.explained(query.fetch_one(tx).await)?;
+        let (id, duplicate) =
+            query.fetch_one(tx).await.map_err(|error| self.pool.settings.explain_sqlx(&error))?;
         Ok(Sent { id: batches::id(id), duplicate })
     }
 
     pub(crate) async fn complete(&self, tx: &mut PgConnection, lease: Token, seq: Seq) -> Result<()> {
         let query = sqlx::query(AssertSqlSafe(format!("SELECT {}.complete($1, $2)", self.schema())))
             .persistent(false);
-        self.explained(query.bind(lease).bind(seq).execute(tx).await).map(drop)
+        let completed = query.bind(lease).bind(seq).execute(tx).await;
+        completed.map(drop).map_err(|error| self.pool.settings.explain_sqlx(&error))
     }
 
     pub(crate) async fn is_complete(&self, seq: Seq) -> Result<bool> {
-        self.one(self.call("is_complete").value(seq)).await.map(|(is_complete,)| is_complete)
+        self.one(self.call("is_complete").arg(seq), |row| row.try_get(0)).await
     }
 
     /// Admits one batch. Returns whether it was the last that the inbox held.
     pub(super) async fn admit_inbox_batch(&self, queue: &str) -> Result<bool> {
-        let rows = self.read(self.call("read_inbox").text(queue), entry).await?;
+        let rows = self.all(self.call("read_inbox").arg(queue), entry).await?;
         let (numbers, entries): (Vec<_>, Vec<_>) = rows.into_iter().unzip();
         // The server counts headers as JSON, which may be several times their size here.
         let is_last = entries.len() < crate::limits::BATCH_COUNT
             && entries.iter().map(Entry::size).sum::<usize>() < crate::limits::BATCH_BYTES / 8;
         // If another worker was first, it is refused.
-        let is_admitted = entries.is_empty()
-            || self.try_admit(queue, &entries, None, &numbers, false).await?.0 == "admitted";
+        let terms = Terms { inbox: &numbers, ..Terms::default() };
+        let is_admitted = entries.is_empty() || self.try_admit(queue, &entries, terms).await?.0 == "admitted";
         Ok(is_last && is_admitted)
     }
 
@@ -70,17 +73,20 @@ impl Postgres {
     }
 }
 
-fn entry(row: &PgRow) -> sqlx::Result<(i64, Entry)> {
+fn entry(row: &Row) -> Read<(i64, Entry)> {
+    let (sent_at, due) = (row.try_get("sent_at")?, row.try_get("due")?);
     let message = Message {
         id: batches::id(row.try_get("id")?),
         type_name: row.try_get("type")?,
         key: row.try_get("key")?,
         order_key: row.try_get("order_key")?,
         priority: row.try_get("priority")?,
-        sent_at: timestamp(row.try_get("sent_at")?),
+        sent_at: timestamp(sent_at),
         headers: serde_json::from_str(row.try_get("headers")?).unwrap_or_default(),
-        payload: row.try_get::<Vec<u8>, _>("payload")?.into(),
+        payload: Bytes::copy_from_slice(row.try_get("payload")?),
         ..Message::default()
     };
-    Ok((row.try_get("number")?, Entry { due: Due::At(row.try_get("due")?), ..message.entry() }))
+    // One that was sent with no delay does not wait for a clock that has been set back.
+    let due = if due > sent_at { Due::At(due) } else { Due::NOW };
+    Ok((row.try_get("number")?, Entry { due, ..message.entry() }))
 }

@@ -38,6 +38,11 @@ pub(super) fn id_in(reference: &[u8]) -> &[u8] {
     &reference[26..42]
 }
 
+/// About the bytes of its body and progress.
+pub(super) fn size_in(reference: &[u8]) -> usize {
+    (number(&reference[42..46]) + number(&reference[46..50]) % (1 << 31)) as usize
+}
+
 pub(super) fn has_progress(reference: &[u8]) -> bool {
     number(&reference[46..50]) % (1 << 31) > 0
 }
@@ -155,6 +160,15 @@ pub(super) fn with_settlements(call: Call, settlements: &[Settlement]) -> Call {
         }
         verdict => call.arg(verdict.progress()),
     })
+}
+
+/// The due times, then the new progress of those that get any, by position, and then the spots.
+pub(super) fn with_revivals(call: Call, letters: &[Revival]) -> Call {
+    let rewritten =
+        || (1_usize..).zip(letters).filter_map(|(at, letter)| Some((at, letter.progress.as_ref()?)));
+    let call = call.arg(Vec::from_iter(letters.iter().flat_map(|letter| due(letter.due))));
+    let call = rewritten().fold(call.arg(rewritten().count()), Call::arg);
+    letters.iter().map(|letter| spot(&letter.spot)).fold(call, Call::arg)
 }
 
 pub(super) fn with_shelved(call: Call, &Shelved { seq, id, due, place }: &Shelved) -> Call {

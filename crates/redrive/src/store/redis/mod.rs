@@ -18,9 +18,11 @@ pub(crate) use self::server::Server;
 use self::settings::Settings;
 use super::listener::Listener;
 use super::*;
+use crate::limits::{self, BATCH_BYTES};
 use crate::message::OWN_QUEUES;
 
-const VERSION: u32 = 1;
+/// A page ends with the message that takes it past its limit.
+const LARGEST_PAGE: usize = BATCH_BYTES + limits::PAYLOAD;
 /// A queue is listed again after this long, in case the server has since been emptied or replaced.
 const RELIST: Duration = Duration::from_secs(1);
 
@@ -33,14 +35,8 @@ pub(super) struct Redis {
 }
 
 impl Redis {
-    pub(super) async fn open(url: &str, options: Options) -> Result<Self> {
-        let store = Self::new(Arc::new(Settings::parse(url)?), options.clock);
-        let name = store.server.settings.name.clone();
-        match store.server.call(store.on_store("format").arg(options.create.then_some(VERSION))).await? {
-            None => Err(Error::NoStore(name)),
-            Some(VERSION) => Ok(store),
-            Some(version) => Err(newer_format(&name, version.into())),
-        }
+    pub(super) fn from_url(url: &str, clock: Clock) -> Result<Self> {
+        Ok(Self::new(Arc::new(Settings::parse(url)?), clock))
     }
 
     fn new(settings: Arc<Settings>, clock: Clock) -> Self {
@@ -54,6 +50,11 @@ impl Redis {
 
     fn on_queue(&self, queue: &str, operation: &str) -> Call {
         Call::new(&self.prefix(queue), operation, self.clock.manual_now(), false)
+    }
+
+    /// A call whose reply may hold whole messages.
+    fn reading(&self, queue: &str, operation: &str) -> Call {
+        Call { reply_bytes: LARGEST_PAGE, ..self.on_queue(queue, operation) }
     }
 
     fn on_store(&self, operation: &str) -> Call {
@@ -81,13 +82,16 @@ impl Redis {
         if refs.len() == bodies.len() {
             return Ok(fetched);
         }
+        let bytes = refs.iter().map(|each| codec::size_in(each)).sum();
         let read = async |hash: &str, is_there: fn(&[u8]) -> bool| {
             let ids =
                 Vec::from_iter(refs.iter().filter(|each| is_there(each)).map(|each| codec::id_in(each)));
             match ids.is_empty() {
                 true => Ok(Vec::new()),
                 false => {
-                    self.server.query(::redis::cmd("HMGET").arg(self.prefix(queue) + hash).arg(ids)).await
+                    self.server
+                        .read(::redis::cmd("HMGET").arg(self.prefix(queue) + hash).arg(ids), bytes)
+                        .await
                 }
             }
         };
@@ -115,7 +119,7 @@ impl Redis {
         running.sort();
         running.truncate(limit);
         let call =
-            running.iter().fold(self.on_queue(queue, "fetch"), |call, (_, reference)| call.arg(reference));
+            running.iter().fold(self.reading(queue, "fetch"), |call, (_, reference)| call.arg(reference));
         let (now, fetched): (_, Fetched) = self.server.call(call).await?;
         let count = fetched.0.len();
         let next = (count < running.len() || count == limit).then(|| running.swap_remove(count - 1).0);
@@ -125,6 +129,38 @@ impl Redis {
 
 #[async_trait]
 impl Store for Redis {
+    fn name(&self) -> String {
+        self.server.settings.name.clone()
+    }
+
+    /// A replica refuses the script, so a store that answers is never read-only.
+    async fn versions(&self) -> Result<Option<Versions>> {
+        let (required, tables): (Option<_>, Option<_>) = self.server.call(self.on_store("versions")).await?;
+        let tables = tables.unwrap_or(1);
+        Ok(required.map(|required| Versions {
+            required,
+            tables,
+            has_old_functions: false,
+            is_read_only: false,
+        }))
+    }
+
+    async fn upgrade(&self, step: Step) -> Result<()> {
+        let operation = match step {
+            Step::Create => "create",
+            Step::Close => "close",
+            Step::Migrate { .. } => {
+                for queue in self.server.call::<Vec<String>>(self.on_store("queues")).await? {
+                    self.server.call::<()>(self.on_queue(&queue, "upgrade_queue")).await?;
+                }
+                "finish_upgrade"
+            }
+            // Each process brings its own script.
+            Step::ReplaceFunctions => return Ok(()),
+        };
+        self.server.call(self.on_store(operation)).await
+    }
+
     async fn admit(
         &self,
         queue: &str,
@@ -134,8 +170,12 @@ impl Store for Redis {
         // A full server must still take a mark, and the copy or alert that a worker needs to go on draining it.
         let may_fill = !entries.is_empty() && !queue.starts_with(OWN_QUEUES);
         let call = Call::new(&self.prefix(queue), "admit", self.clock.manual_now(), may_fill);
+        let receipt = self.server.senders.receipt_for(&entries, condition.as_ref());
         let call = match condition {
-            None => call.arg("always"),
+            None => match receipt {
+                Some(receipt) => call.arg("receipt").arg(receipt.sender).arg(receipt.number),
+                None => call.arg("always"),
+            },
             Some(Condition::Mark { name, old, new }) => call
                 .arg("mark")
                 .arg(name)
@@ -148,6 +188,10 @@ impl Store for Redis {
         let ring = async { (entries.len() == 1).then(|| self.listener.bells.ring(&self.prefix(queue))) };
         let (duplicates, _) = tokio::join!(biased; self.call_and_list(queue, call), ring);
         let duplicates: Option<Vec<(usize, Bytes)>> = duplicates?;
+        self.server.senders.reuse(receipt);
+        if receipt.is_some() && duplicates.is_none() {
+            return receipt::first_outcome(self, queue, entries).await;
+        }
         Ok(duplicates.map(|duplicates| {
             sent(&entries, duplicates.into_iter().map(|(at, first)| (at, codec::id(&first))))
         }))
@@ -173,8 +217,8 @@ impl Store for Redis {
             }
             None => call.arg("").arg("").arg(0).arg(0),
         };
-        let call = call
-            .arg(claim.and_then(|claim| claim.rate).map_or((0.0, 0), |rate| (rate.interval(), rate.burst())));
+        let call =
+            call.arg(claim.and_then(|claim| claim.rate).map_or((0.0, 0), |rate| (rate.interval, rate.burst)));
         let (now, refused, claimed, next, empty) =
             self.server.call(codec::with_settlements(call, &exchange.settle)).await?;
         let claimed = codec::stored(self.complete(queue, claimed).await?);
@@ -238,7 +282,7 @@ impl Store for Redis {
 
         let (now, fetched, next) = self
             .server
-            .call(self.on_queue(queue, "browse").arg(shelf.name()).arg(after.unwrap_or_default()).arg(limit))
+            .call(self.reading(queue, "browse").arg(shelf.name()).arg(after.unwrap_or_default()).arg(limit))
             .await?;
         Ok(Page { now, messages: codec::stored(fetched), next })
     }
@@ -255,7 +299,7 @@ impl Store for Redis {
                 .collect()),
             Lookup::Id(id) => {
                 let (now, letter, shelf, fetched): (_, Option<_>, String, _) =
-                    self.server.call(self.on_queue(queue, "find").arg(&id.as_bytes()[..])).await?;
+                    self.server.call(self.reading(queue, "find").arg(&id.as_bytes()[..])).await?;
                 let alive = Shelf::named(&shelf)
                     .zip(codec::stored(fetched).pop())
                     .map(|(shelf, stored)| Found::Alive { now, shelf, stored });
@@ -314,7 +358,7 @@ impl Store for Redis {
     async fn load(&self, queue: &str, spots: Vec<Spot>) -> Result<Vec<Option<Stored>>> {
         let (there, fetched): (Vec<bool>, _) = self
             .server
-            .call(spots.iter().map(codec::spot).fold(self.on_queue(queue, "load"), Call::arg))
+            .call(spots.iter().map(codec::spot).fold(self.reading(queue, "load"), Call::arg))
             .await?;
         let mut letters =
             codec::stored(fetched).into_iter().map(|letter| Stored { due: 0, place: 0, ..letter });
@@ -324,11 +368,8 @@ impl Store for Redis {
             .collect())
     }
 
-    async fn revive(&self, queue: &str, letters: Vec<(Spot, Due)>) -> Result<Vec<bool>> {
-        let call = self
-            .on_queue(queue, "revive")
-            .arg(Vec::from_iter(letters.iter().flat_map(|(_, due)| codec::due(*due))));
-        self.server.call(letters.iter().map(|(spot, _)| codec::spot(spot)).fold(call, Call::arg)).await
+    async fn revive(&self, queue: &str, letters: Vec<Revival>) -> Result<Vec<bool>> {
+        self.server.call(codec::with_revivals(self.on_queue(queue, "revive"), &letters)).await
     }
 
     async fn delete(&self, queue: &str, spots: Vec<Spot>) -> Result<u64> {
@@ -354,8 +395,10 @@ impl Store for Redis {
 
     #[cfg(test)]
     async fn records(&self) -> u64 {
-        let for_good: [&[u8]; 3] = [b":state", b":format", b":queues"];
-        self.server.keys().await.iter().filter(|key| !for_good.iter().any(|end| key.ends_with(end))).count()
-            as u64
+        let is_kept = |key: &str| {
+            [":queue", ":state", ":format", ":tables", ":queues"].iter().any(|end| key.ends_with(end))
+                || key.contains("}:receipt:")
+        };
+        self.server.keys().await.iter().filter(|key| !is_kept(&String::from_utf8_lossy(key))).count() as u64
     }
 }

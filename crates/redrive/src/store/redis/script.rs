@@ -36,6 +36,8 @@ static DRAINING: LazyLock<Script> = LazyLock::new(|| Script::new(" flags=allow-o
 pub(super) struct Call {
     pub(super) script: &'static Script,
     pub(super) command: Cmd,
+    /// How large the reply may be, if that could take long to arrive.
+    pub(super) reply_bytes: usize,
 }
 
 impl Call {
@@ -46,7 +48,7 @@ impl Call {
         // the queue's keys have arrived. With two it says to try again.
         command.arg(&script.hash).arg(2).arg(prefix).arg(format!("{prefix}-"));
         command.arg(operation).arg(now.map(|now| now.to_string()).unwrap_or_default());
-        Self { script, command }
+        Self { script, command, reply_bytes: 0 }
     }
 
     /// A list adds each of its items, and `None` adds nothing.

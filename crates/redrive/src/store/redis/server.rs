@@ -11,7 +11,8 @@ use super::connection::Connection;
 use super::script::Call;
 use super::settings::{Settings, version};
 use crate::Result;
-use crate::store::remote::{CONNECT_TIMEOUT, REPLY_TIMEOUT};
+use crate::store::receipt::Senders;
+use crate::store::remote::{REPLY_TIMEOUT, transfer_time};
 
 pub(crate) struct Server {
     pub(super) settings: Arc<Settings>,
@@ -19,11 +20,17 @@ pub(crate) struct Server {
     connection: Mutex<Option<Arc<Connection>>>,
     /// How many have been made.
     connections: AtomicU64,
+    pub(super) senders: Senders,
 }
 
 impl Server {
     pub(super) fn new(settings: Arc<Settings>) -> Self {
-        Self { settings, connection: Mutex::default(), connections: AtomicU64::new(0) }
+        Self {
+            settings,
+            connection: Mutex::default(),
+            connections: AtomicU64::new(0),
+            senders: Senders::default(),
+        }
     }
 
     pub(crate) fn for_broker(url: &str, cacert: Option<Vec<u8>>) -> Result<Self> {
@@ -41,27 +48,36 @@ impl Server {
                 }
             }
         };
-        let silent =
-            |_| self.settings.fail("the server did not answer in 5 s; check the URL's host, port and TLS");
-        timeout(CONNECT_TIMEOUT, connect).await.map_err(silent)?
+        let limit = self.settings.connect_timeout;
+        let silent = |_| {
+            self.settings
+                .fail(format!("the server did not answer in {limit:?}; check the URL's host, port and TLS"))
+        };
+        timeout(limit, connect).await.map_err(silent)?
     }
 
     pub(super) async fn call<T: FromRedisValue>(&self, call: Call) -> Result<T> {
-        let call = &call;
-        self.ask(true, |mut connection| async move { connection.call(call).await }).await
+        let (call, bytes) = (&call, size(&call.command) + call.reply_bytes);
+        self.ask(true, bytes, |mut connection| async move { connection.call(call).await }).await
     }
 
     /// For a command that is not safe to repeat.
     pub(crate) async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
-        self.ask(false, |mut connection| async move { connection.query(command).await }).await
+        self.read(command, 0).await
+    }
+
+    /// As [`query`](Self::query), with the time for a reply of so many bytes to arrive.
+    pub(crate) async fn read<T: FromRedisValue>(&self, command: &Cmd, reply_bytes: usize) -> Result<T> {
+        let bytes = size(command) + reply_bytes;
+        self.ask(false, bytes, |mut connection| async move { connection.query(command).await }).await
     }
 
     /// Runs commands on one key as a transaction: in order, and all or none.
     pub(crate) async fn transact(&self, commands: Vec<Cmd>) -> Result<()> {
-        let mut transaction = redis::pipe();
+        let (mut transaction, bytes) = (redis::pipe(), commands.iter().map(size).sum());
         commands.into_iter().fold(transaction.atomic(), redis::Pipeline::add_command);
         let transaction = &transaction;
-        self.ask(false, |mut connection| async move { connection.query_all(transaction).await }).await
+        self.ask(false, bytes, |mut connection| async move { connection.query_all(transaction).await }).await
     }
 
     /// Waits until what this connection wrote beside a key is in the append-only file, if the server can
@@ -69,7 +85,8 @@ impl Server {
     pub(super) async fn wait_until_durable(&self, key: &str) -> Result<String> {
         const PATIENCE_MS: u32 = 5000;
         let beside = async |command: &Cmd| -> Result<Value> {
-            self.ask(false, |mut connection| async move { connection.query_beside(key, command).await }).await
+            self.ask(false, 0, |mut connection| async move { connection.query_beside(key, command).await })
+                .await
         };
         let info = beside(redis::cmd("INFO").arg(&["server", "persistence", "replication"])).await?;
         let info = InfoDict::from_redis_value(info).map_err(|error| self.settings.fail(error))?;
@@ -97,12 +114,13 @@ impl Server {
     async fn ask<T: FromRedisValue, F: Future<Output = RedisResult<Value>>>(
         &self,
         may_repeat: bool,
+        bytes: usize,
         ask: impl Fn(Connection) -> F,
     ) -> Result<T> {
-        let mut is_second_try = !may_repeat;
+        let (mut is_second_try, limit) = (!may_repeat, REPLY_TIMEOUT + transfer_time(bytes));
         loop {
             let (connection, is_new) = self.connection().await?;
-            let error = match timeout(REPLY_TIMEOUT, ask(Connection::clone(&connection))).await {
+            let error = match timeout(limit, ask(Connection::clone(&connection))).await {
                 Ok(Ok(reply)) => {
                     return T::from_redis_value(reply)
                         .map_err(|_| self.settings.fail("the server's reply is not Redrive's"));
@@ -110,18 +128,25 @@ impl Server {
                 Ok(Err(error)) => Some(error),
                 Err(_) => None,
             };
-            // After a failover, the name leads to another server. A cluster finds its own way.
+            // After a failover, the name leads to another server. A cluster finds its own way, unless it is silent.
             let is_broken = error.as_ref().is_none_or(|error| {
                 error.is_unrecoverable_error() || error.is_io_error() || error.code() == Some("READONLY")
             });
-            if is_broken && matches!(*connection, Connection::Single(_)) {
+            if is_broken {
+                self.senders.retire_all();
+            }
+            if error.is_none() || is_broken && matches!(*connection, Connection::Single(_)) {
                 self.connection.lock().await.take_if(|current| Arc::ptr_eq(current, &connection));
             }
             match error {
                 // It may have been closed long ago, by a restart that is over.
                 Some(_) if is_broken && !is_new && !is_second_try => is_second_try = true,
                 Some(error) => return Err(self.settings.explain(&error)),
-                None => return Err(self.settings.fail("the server did not answer in 10 s")),
+                None => {
+                    return Err(self
+                        .settings
+                        .fail(format!("the server did not answer in {} s", limit.as_secs())));
+                }
             }
         }
     }
@@ -133,4 +158,8 @@ impl Server {
             .await
             .unwrap()
     }
+}
+
+fn size(command: &Cmd) -> usize {
+    command.args_iter().map(|arg| if let redis::Arg::Simple(bytes) = arg { bytes.len() } else { 0 }).sum()
 }

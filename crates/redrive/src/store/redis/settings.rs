@@ -1,8 +1,10 @@
 //! A server's URL, connecting to it, and the check that it will keep what it is given.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::StreamExt;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use redis::cluster::ClusterClient;
 use redis::cluster_routing::{MultipleNodeRoutingInfo, RoutingInfo};
 use redis::{
@@ -14,11 +16,31 @@ use super::connection::Connection;
 use crate::error::{Error, Result, require};
 use crate::store::bells::Bells;
 use crate::store::listener::Listener;
-use crate::store::remote::{self, CONNECT_TIMEOUT, REPLY_TIMEOUT, StoreUrl};
+use crate::store::remote::{self, CONNECT_TIMEOUT, REPLY_TIMEOUT};
+use crate::store::url::StoreUrl;
+
+/// These tune an application's own client, and ask nothing of another that shares the URL.
+const OF_OTHER_CLIENTS: &[&str] = &[
+    "client_name",
+    "decode_responses",
+    "family",
+    "health_check_interval",
+    "lazy",
+    "max_connections",
+    "persistent",
+    "protocol",
+    "read_timeout",
+    "retry_on_timeout",
+    "socket_keepalive",
+    "socket_timeout",
+    "tcp_keepalive",
+    "timeout",
+];
 
 pub(super) struct Settings {
     client: Client,
     certificates: Option<TlsCertificates>,
+    pub(super) connect_timeout: Duration,
     is_volatile: bool,
     /// It is only a source or a destination, and how it keeps its data is its owner's affair.
     is_broker: bool,
@@ -30,12 +52,32 @@ pub(super) struct Settings {
 impl Settings {
     pub(super) fn parse(url: &str) -> Result<Self> {
         let mut address = StoreUrl::parse(url)?;
-        address.allow_only(&["namespace", "volatile", "cacert"])?;
-        let (namespace, volatile, cacert) =
-            (address.take("namespace"), address.take("volatile"), address.take("cacert"));
+        address.ignore(OF_OTHER_CLIENTS);
+        let (namespace, cacert) =
+            (address.take("namespace"), address.take("cacert").or(address.take("ssl_ca_certs")));
+        let is_volatile = address.choose("volatile", &[("true", true), ("false", false)])?;
+        let connect_timeout =
+            address.seconds("connect_timeout")?.or(address.seconds("socket_connect_timeout")?);
+        let checks = [("required", true), ("CERT_REQUIRED", true), ("none", false), ("CERT_NONE", false)];
+        let checks_certificate = address.choose("ssl_cert_reqs", &checks)?;
+        let wants_tls = address.choose("ssl", &[("true", true), ("false", false)])?;
+        let (database, user, password) =
+            (address.take("db"), address.take("username"), address.take("password"));
+        address.allow_only(&[], &["namespace", "volatile", "cacert", "ssl_cert_reqs", "connect_timeout"])?;
+
+        // The client reads all of these from their usual places in a URL.
+        let url = &mut address.url;
+        database.inspect(|number| url.set_path(number));
+        let encoded = |text: String| utf8_percent_encode(&text, NON_ALPHANUMERIC).to_string();
+        user.map(|user| url.set_username(&encoded(user)));
+        password.map(|password| url.set_password(Some(&encoded(password))));
+        wants_tls.filter(|wants| *wants).map(|_| url.set_scheme("rediss"));
         require!(
-            matches!(volatile.as_deref(), None | Some("true" | "false")),
-            "the option volatile must be true or false"
+            url.scheme() == "rediss" || cacert.is_none() && checks_certificate != Some(true),
+            "the store URL has the option cacert or ssl_cert_reqs, but no TLS; start it with rediss://"
+        );
+        url.set_fragment(
+            (url.scheme() == "rediss" && checks_certificate == Some(false)).then_some("insecure"),
         );
         let root = cacert
             .map(std::fs::read)
@@ -43,7 +85,8 @@ impl Settings {
             .map_err(|error| Error::Invalid(format!("cannot read the store's cacert: {error}")))?;
         let url = address.url;
         Ok(Self {
-            is_volatile: volatile.as_deref() == Some("true"),
+            connect_timeout: connect_timeout.unwrap_or(CONNECT_TIMEOUT),
+            is_volatile: is_volatile == Some(true),
             is_broker: false,
             space: remote::space(namespace.as_deref())?,
             name: remote::describe(
@@ -72,6 +115,7 @@ impl Settings {
         Ok(Self {
             client,
             certificates,
+            connect_timeout: CONNECT_TIMEOUT,
             is_volatile: true,
             is_broker: true,
             space: String::new(),
@@ -86,19 +130,34 @@ impl Settings {
         }
     }
 
+    fn refuse(&self, why: impl std::fmt::Display) -> Error {
+        match self.fail(why) {
+            Error::Store(text) => Error::Refused(text),
+            error => error,
+        }
+    }
+
     pub(super) fn explain(&self, error: &RedisError) -> Error {
-        self.fail(match error.code() {
+        let detail = error.detail().unwrap_or_default();
+        match error.code() {
             _ if error.kind() == ErrorKind::AuthenticationFailed => {
-                "the server refused the user or password; check the URL".into()
+                self.refuse("the server refused the user or password; check the URL")
             }
-            Some("NOAUTH") => "the server wants a password; give it as redis://:PASSWORD@HOST".into(),
-            Some("OOM") => "the server is out of memory; let workers drain it, or raise its maxmemory".into(),
+            Some("NOAUTH") => self.refuse("the server wants a password; give it as redis://:PASSWORD@HOST"),
+            Some("NOPERM") => self.refuse(format!("{detail}; widen the user's ACL")),
+            Some("NEWER") => self.refuse(format!("{detail}; upgrade Redrive")),
+            Some("OOM") => {
+                self.fail("the server is out of memory; let workers drain it, or raise its maxmemory")
+            }
+            _ if error.is_io_error() && error.to_string().contains("invalid peer certificate") => {
+                self.refuse(format!("{error}; give the authority that signed it as cacert=FILE in the URL"))
+            }
             _ if error.is_io_error() => {
-                format!("{error}; check that the server is up, and the URL's host, port and TLS")
+                self.fail(format!("{error}; check that the server is up, and the URL's host, port and TLS"))
             }
-            Some(code) => format!("{code} {}", error.detail().unwrap_or_default()),
-            None => error.to_string(),
-        })
+            Some(code) => self.fail(format!("{code} {detail}")),
+            None => self.fail(error),
+        }
     }
 
     /// Reads `INFO`, since managed services block `CONFIG`.
@@ -108,7 +167,7 @@ impl Settings {
         }
         if version(info) < (7, 0) {
             let (major, minor) = version(info);
-            return Err(self.fail(format!(
+            return Err(self.refuse(format!(
                 "the server is version {major}.{minor}; Redrive needs Redis 7.0 or later, or Valkey"
             )));
         }
@@ -125,7 +184,7 @@ impl Settings {
         if fixes.is_empty() || self.is_volatile {
             return Ok(());
         }
-        Err(self.fail(format!(
+        Err(self.refuse(format!(
             "this server would lose messages; set {} on it, or add volatile=true to the URL to accept that",
             fixes.join(" and ")
         )))
@@ -143,8 +202,7 @@ impl Settings {
         }
 
         let builder = ClusterClient::builder([self.client.get_connection_info().clone()])
-            .connection_timeout(CONNECT_TIMEOUT)
-            .response_timeout(REPLY_TIMEOUT);
+            .connection_timeout(self.connect_timeout);
         let builder = self
             .certificates
             .iter()
@@ -164,7 +222,7 @@ impl Settings {
     /// Rings the bell of each prefix that the script publishes. In a cluster, every node hears them all.
     pub(super) async fn listen(self: Arc<Self>, bells: Arc<Bells>) -> Option<()> {
         let (mut requests, mut messages) =
-            timeout(CONNECT_TIMEOUT, self.client.get_async_pubsub()).await.ok()?.ok()?.split();
+            timeout(self.connect_timeout, self.client.get_async_pubsub()).await.ok()?.ok()?.split();
         timeout(REPLY_TIMEOUT, requests.subscribe(format!("{}:wake", self.space))).await.ok()?.ok()?;
         bells.ring_all();
         loop {

@@ -25,7 +25,9 @@ impl Queue<'_> {
         if !repeated.is_empty() {
             return repeated.iter().map(|held| self.stored(held.slot)).collect();
         }
-        let spent_to = claim.rate.map(|rate| (rate, rate.spent_to(self.state.rate_at, self.tx.now)));
+        // It lies ahead only if the clock has been set back.
+        self.state.rate_spent_to = self.state.rate_spent_to.min(self.tx.now as f64);
+        let spent_to = claim.rate.map(|rate| (rate, rate.spent_to(self.state.rate_spent_to, self.tx.now)));
         let count = spent_to
             .map_or(claim.count, |(rate, spent_to)| rate.allows(spent_to, self.tx.now).min(claim.count));
         if self.state.paused || count == 0 || !self.promote()? || self.state.ready == 0 {
@@ -45,7 +47,7 @@ impl Queue<'_> {
         self.state.ready -= held.len() as i64;
         self.state.running += held.len() as i64;
         if let Some((rate, spent_to)) = spent_to {
-            self.state.rate_at = spent_to + rate.interval() * held.len() as f64;
+            self.state.rate_spent_to = spent_to + rate.interval * held.len() as f64;
         }
         Ok(claimed)
     }
@@ -118,7 +120,7 @@ impl Queue<'_> {
             0 => self.first_waiting()?,
             _ => Some(self.tx.now),
         };
-        let allowed = claim.rate.map_or(0, |rate| rate.next(self.state.rate_at));
+        let allowed = claim.rate.map_or(0, |rate| rate.next(self.state.rate_spent_to));
         Ok(due.map(|due| due.max(allowed).max(self.tx.now)))
     }
 }

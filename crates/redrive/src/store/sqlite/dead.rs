@@ -5,7 +5,7 @@ use super::queue::{Queue, Slot};
 use super::tx::Sql;
 use crate::limits::BATCH_BYTES;
 use crate::store::{
-    Death, Due, FAMILY_GROUPS, Group, GroupId, Groups, Period, QUEUE_GROUPS, Seq, Spot, Stored, Window,
+    Death, FAMILY_GROUPS, Group, GroupId, Groups, Period, QUEUE_GROUPS, Revival, Seq, Spot, Stored, Window,
 };
 use crate::time::Micros;
 
@@ -82,8 +82,9 @@ impl Queue<'_> {
         Ok(Some((rank, order_key, key_row)))
     }
 
-    pub(super) fn revive(&mut self, spot: &Spot, due: Due) -> Sql<bool> {
+    pub(super) fn revive(&mut self, Revival { spot, due, progress }: &Revival) -> Sql<bool> {
         let Some((rank, order_key, _)) = self.unbury(spot)? else { return Ok(false) };
+        progress.as_ref().map_or(Ok(()), |progress| self.set_progress(spot.seq, progress))?;
         let slot = Slot { rank, due: due.resolve(self.tx.now), place: self.number()?, seq: spot.seq };
         self.enter(slot, order_key.as_deref()).map(|()| true)
     }

@@ -7,14 +7,11 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
+use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 use super::tx::Sql;
+use super::upgrade::APPLICATION;
 use crate::error::{Error, Result, require};
-
-/// "RDRV", in the file's header.
-const APPLICATION: i64 = 0x5244_5256;
-const VERSION: i64 = 1;
 
 /// `NORMAL` would lose commits on power loss, and so would macOS without `fullfsync`.
 /// A checkpoint each 16 MB lets pages that change on every commit be copied once.
@@ -34,12 +31,16 @@ pub(super) struct Location(Option<PathBuf>);
 impl Location {
     /// Reads what follows `sqlite:` in a URL.
     pub(super) fn parse(address: &str) -> Result<Self> {
-        let path = address.strip_prefix("//").unwrap_or(address);
+        let address = address.strip_prefix("//").unwrap_or(address);
+        let (path, options) = address.split_once('?').unwrap_or((address, ""));
         require!(!path.is_empty(), "the store URL names no file; write it as sqlite://FILE");
-        require!(
-            !path.contains('?'),
-            "a SQLite URL takes no options; for another namespace, use another file"
-        );
+        // sqlx's URLs ask for what Redrive does anyway: to read, write and create.
+        if let Some(option) = options.split('&').find(|option| !["", "mode=rwc"].contains(option)) {
+            let name = option.split('=').next().unwrap_or_default();
+            return Err(Error::Invalid(format!(
+                "a SQLite URL takes no options, and this has {name:?}; for another namespace, use another file"
+            )));
+        }
         if path == ":memory:" {
             return Ok(Self(None));
         }
@@ -53,7 +54,7 @@ impl Location {
         self.0.is_none()
     }
 
-    fn url(&self) -> String {
+    pub(super) fn url(&self) -> String {
         format!("sqlite://{}", self.0.as_deref().unwrap_or(Path::new(":memory:")).display())
     }
 
@@ -73,30 +74,25 @@ impl Location {
         Ok(db)
     }
 
-    /// Connects to a store of this version, making it first if there is none and `create` is set.
+    /// Connects to a file that is a store or, if `create` is set, may become one.
     pub(super) fn open(&self, create: bool) -> Result<Connection> {
         if let Some(path) = self.0.as_deref().filter(|path| !path.exists()) {
             if !create {
                 return Err(Error::NoStore(self.url()));
             }
             create_private(path).map_err(|error| {
-                Error::Store(format!(
+                Error::Refused(format!(
                     "cannot create {}: {error}; check that its folder exists and is writable",
                     self.url()
                 ))
             })?;
         }
         let explain = |error| self.explain(&error);
-        let mut db = self.connect().map_err(explain)?;
-        let mut header = read_header(&db).map_err(explain)?;
-        if header.is_none() && create {
-            header = create_schema(&mut db).map_err(explain)?;
-        }
-        match header {
-            None => Err(Error::NoStore(self.url())),
-            Some((APPLICATION, VERSION)) => use_wal(&db).map(|()| db).map_err(explain),
-            Some((APPLICATION, version)) => Err(crate::store::newer_format(&self.url(), version)),
-            Some(_) => Err(Error::Store(format!(
+        let db = self.connect().map_err(explain)?;
+        match read_application(&db).map_err(explain)? {
+            None if !create => Err(Error::NoStore(self.url())),
+            None | Some(APPLICATION) => use_wal(&db).map(|()| db).map_err(explain),
+            Some(_) => Err(Error::Refused(format!(
                 "{} is another program's database; give Redrive a file of its own",
                 self.url()
             ))),
@@ -111,16 +107,19 @@ impl Location {
     }
 
     pub(super) fn explain(&self, error: &rusqlite::Error) -> Error {
-        let advice = match error.sqlite_error_code() {
-            Some(ErrorCode::DatabaseBusy) => "; another process has held its write lock for 10 s",
-            Some(ErrorCode::DiskFull) => "; free some disk space",
-            Some(ErrorCode::NotADatabase) => "; check the path",
-            Some(ErrorCode::CannotOpen | ErrorCode::ReadOnly) => {
-                "; check that it is a file, and that this user may write it and its folder"
+        let say = |advice| format!("{}: {error}{advice}", self.url());
+        match error.sqlite_error_code() {
+            Some(ErrorCode::DatabaseBusy) => {
+                Error::Store(say("; another process has held its write lock for 10 s"))
             }
-            _ => "",
-        };
-        Error::Store(format!("{}: {error}{advice}", self.url()))
+            Some(ErrorCode::DiskFull) => Error::Store(say("; free some disk space")),
+            Some(ErrorCode::NotADatabase) => Error::Refused(say("; check the path")),
+            Some(ErrorCode::SchemaChanged) => Error::Refused(say("; upgrade Redrive")),
+            Some(ErrorCode::CannotOpen | ErrorCode::ReadOnly) => Error::Refused(say(
+                "; check that it is a file, and that this user may write it and its folder",
+            )),
+            _ => Error::Store(say("")),
+        }
     }
 }
 
@@ -147,11 +146,11 @@ fn create_private(path: &Path) -> io::Result<()> {
     }
 }
 
-/// The application and format version, or `None` for a database with nothing in it.
-fn read_header(db: &Connection) -> Sql<Option<(i64, i64)>> {
-    let sql = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version";
-    let (application, version, tables): (i64, i64, i64) = db.query_row(sql, [], |row| row.try_into())?;
-    Ok((application != 0 || tables > 0).then_some((application, version)))
+/// Whose database it is, or `None` if it has nothing in it.
+fn read_application(db: &Connection) -> Sql<Option<i64>> {
+    let sql = "SELECT application_id, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id";
+    let (application, tables): (i64, i64) = db.query_row(sql, [], |row| row.try_into())?;
+    Ok((application != 0 || tables > 0).then_some(application))
 }
 
 /// A backup by `VACUUM INTO` is not in this mode, so it is set at each start.
@@ -165,18 +164,6 @@ fn use_wal(db: &Connection) -> Sql<()> {
         tries += 1;
     }
     Ok(())
-}
-
-fn create_schema(db: &mut Connection) -> Sql<Option<(i64, i64)>> {
-    use_wal(db)?;
-    let tx = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    if read_header(&tx)?.is_none() {
-        tx.execute_batch(include_str!("schema.sql"))?;
-        tx.pragma_update(None, "application_id", APPLICATION)?;
-        tx.pragma_update(None, "user_version", VERSION)?;
-    }
-    tx.commit()?;
-    read_header(db)
 }
 
 /// Waits about 10 s in all. SQLite's own handler soon sleeps for many times the length of a commit.

@@ -20,21 +20,20 @@ impl Queue<'_> {
 
     pub(super) fn block(&mut self, slot: Slot, behind: Seq) -> Sql<()> {
         self.state.blocked += 1;
-        let row = [slot.seq, self.id, behind, slot.rank, slot.due, slot.place];
-        self.tx.run("INSERT INTO blocked VALUES (?, ?, ?, ?, ?, ?)", row).map(drop)
+        let row =
+            [slot.seq, self.id, behind, slot.rank, slot.due, slot.place, (slot.due <= self.tx.now).into()];
+        self.tx.run("INSERT INTO blocked VALUES (?, ?, ?, ?, ?, ?, ?)", row).map(drop)
     }
 
     /// Takes the first message out of its order key, and lets the next one go.
     pub(super) fn leave(&mut self, seq: Seq, order_key: Option<&str>) -> Sql<()> {
         let Some(order_key) = order_key else { return Ok(()) };
-        match self
-            .tx
-            .one::<(_, _, _, _)>("SELECT rank, due, place, seq FROM blocked WHERE behind = ?", [seq])?
-            .map(Slot::from)
-        {
-            Some(next) => {
-                self.unblock(next.place, next.seq)?;
-                self.shelve(next)
+        let sql = "SELECT rank, due, place, seq, is_due FROM blocked WHERE behind = ?";
+        match self.tx.one(sql, [seq])? {
+            Some((rank, due, place, seq, is_due)) => {
+                let next = Slot { rank, due, place, seq };
+                self.unblock(place, seq)?;
+                self.shelve(if is_due { next.due_by(self.tx.now) } else { next })
             }
             None => self
                 .tx

@@ -33,9 +33,8 @@ fn encode(held: &[Held]) -> Sql<Vec<u8>> {
 pub(super) fn renew(tx: &Tx, leases: &[Token], life: Micros) -> Sql<Vec<Token>> {
     let mut lost = Vec::new();
     for &token in leases {
-        if tx.run("UPDATE leases SET expires = ?, notice = NULL WHERE token = ?", [tx.now + life, token])?
-            == 0
-        {
+        let sql = "UPDATE leases SET expires = ?, recoverable_at = NULL WHERE token = ?";
+        if tx.run(sql, [tx.now + life, token])? == 0 {
             lost.push(token);
         }
     }
@@ -70,13 +69,17 @@ impl Queue<'_> {
     pub(super) fn recover(&mut self, lease: &Lease) -> Sql<Vec<Abandoned>> {
         self.forget_keys(BATCH_COUNT)?;
         let at = [self.id, self.tx.now];
-        let expired: Vec<(Token, String)> = self
-            .tx
-            .all("SELECT token, worker FROM leases WHERE queue = ? AND notice <= ? ORDER BY expires", at)?;
-        self.tx.run(
-            "UPDATE leases SET notice = ?2 + life / 3 WHERE queue = ?1 AND expires <= ?2 AND notice IS NULL",
+        let expired: Vec<(Token, String)> = self.tx.all(
+            "SELECT token, worker FROM leases WHERE queue = ? AND recoverable_at <= ? ORDER BY expires",
             at,
         )?;
+        self.tx.run(
+            "UPDATE leases SET recoverable_at = ?2 + life / 3
+             WHERE queue = ?1 AND coalesce(recoverable_at > ?2 + life / 3, expires <= ?2)",
+            at,
+        )?;
+        // Like a notice that lies too far ahead, this dates from before the clock was set back.
+        self.tx.run("UPDATE leases SET expires = ?2 + life WHERE queue = ?1 AND expires > ?2 + life", at)?;
 
         let (mut taken, mut abandoned, mut bytes) = (Vec::new(), Vec::new(), 0);
         for (token, worker) in expired {

@@ -12,6 +12,7 @@ mod leases;
 mod queue;
 mod settle;
 mod tx;
+mod upgrade;
 mod workers;
 mod writer;
 
@@ -91,6 +92,18 @@ impl Sqlite {
 
 #[async_trait]
 impl Store for Sqlite {
+    fn name(&self) -> String {
+        self.location.url()
+    }
+
+    async fn versions(&self) -> Result<Option<Versions>> {
+        self.read(upgrade::versions).await
+    }
+
+    async fn upgrade(&self, step: Step) -> Result<()> {
+        self.writer.run(move |tx| upgrade::take_step(tx, step)).await
+    }
+
     async fn admit(
         &self,
         queue: &str,
@@ -110,7 +123,9 @@ impl Store for Sqlite {
     }
 
     async fn renew(&self, _queue: &str, leases: Vec<Token>, life: Micros) -> Result<Vec<Token>> {
-        self.writer.run(move |tx| leases::renew(tx, &leases, life)).await
+        self.writer
+            .run(move |tx| upgrade::check_tables(tx).and_then(|()| leases::renew(tx, &leases, life)))
+            .await
     }
 
     async fn recover(&self, queue: &str, lease: Lease) -> Result<Vec<Abandoned>> {
@@ -163,9 +178,8 @@ impl Store for Sqlite {
         self.view(queue, move |queue| queue.letters(&spots)).await
     }
 
-    async fn revive(&self, queue: &str, letters: Vec<(Spot, Due)>) -> Result<Vec<bool>> {
-        self.change(queue, move |queue| letters.iter().map(|(spot, due)| queue.revive(spot, *due)).collect())
-            .await
+    async fn revive(&self, queue: &str, letters: Vec<Revival>) -> Result<Vec<bool>> {
+        self.change(queue, move |queue| letters.iter().map(|letter| queue.revive(letter)).collect()).await
     }
 
     async fn delete(&self, queue: &str, spots: Vec<Spot>) -> Result<u64> {
@@ -193,8 +207,7 @@ impl Store for Sqlite {
     #[cfg(test)]
     async fn records(&self) -> u64 {
         let count = |tx: &Tx| {
-            let tables =
-                "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT IN ('counter', 'queues')";
+            let tables = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT IN ('counter', 'format', 'queues')";
             let tables: Vec<(String,)> = tx.all(tables, [])?;
             tables
                 .iter()

@@ -14,7 +14,7 @@ use crate::time::Micros;
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) struct State {
     pub(super) paused: bool,
-    pub(super) rate_at: f64,
+    pub(super) rate_spent_to: f64,
     pub(super) stir: i64,
     pub(super) blocked: i64,
     pub(super) waiting: i64,
@@ -31,7 +31,7 @@ impl State {
     fn read(row: &Row) -> Sql<Self> {
         Ok(Self {
             paused: row.get(1)?,
-            rate_at: row.get(2)?,
+            rate_spent_to: row.get(2)?,
             stir: row.get(3)?,
             blocked: row.get(4)?,
             waiting: row.get(5)?,
@@ -61,6 +61,13 @@ impl From<(i64, Micros, i64, Seq)> for Slot {
     }
 }
 
+impl Slot {
+    /// For a message that is known to have been due. Its due time lies ahead only if the clock has been set back.
+    pub(super) fn due_by(self, now: Micros) -> Self {
+        Self { due: self.due.min(now), ..self }
+    }
+}
+
 pub(super) struct Queue<'a> {
     pub(super) tx: &'a Tx<'a>,
     name: &'a str,
@@ -80,7 +87,8 @@ pub(super) struct Queue<'a> {
 
 impl<'a> Queue<'a> {
     pub(super) fn load(tx: &'a Tx<'a>, name: &'a str) -> Sql<Self> {
-        let sql = "SELECT id, paused, rate_at, stir, blocked, waiting, ready, running, dead, done, discarded, retried, died FROM queues WHERE name = ?";
+        super::upgrade::check_tables(tx)?;
+        let sql = "SELECT id, paused, rate_spent_to, stir, blocked, waiting, ready, running, dead, done, discarded, retried, died FROM queues WHERE name = ?";
         let read = |row: &Row| Ok((row.get(0)?, State::read(row)?));
         let (id, state) = tx.db.prepare_cached(sql)?.query_row([name], read).optional()?.unwrap_or_default();
         Ok(Self {
@@ -122,9 +130,9 @@ impl<'a> Queue<'a> {
         let s = self.state;
         if self.state != self.loaded {
             self.tx.run(
-                "UPDATE queues SET paused = ?, rate_at = ?, stir = ?, blocked = ?, waiting = ?, ready = ?, running = ?, dead = ?,
+                "UPDATE queues SET paused = ?, rate_spent_to = ?, stir = ?, blocked = ?, waiting = ?, ready = ?, running = ?, dead = ?,
                  done = ?, discarded = ?, retried = ?, died = ? WHERE id = ?",
-                params![s.paused, s.rate_at, s.stir, s.blocked, s.waiting, s.ready, s.running, s.dead, s.done, s.discarded, s.retried, s.died, self.id],
+                params![s.paused, s.rate_spent_to, s.stir, s.blocked, s.waiting, s.ready, s.running, s.dead, s.done, s.discarded, s.retried, s.died, self.id],
             )?;
         }
         if s.stir != self.loaded.stir {

@@ -65,7 +65,7 @@ impl Queue<'_> {
             }
             Verdict::Return { progress } => {
                 progress.as_ref().map_or(Ok(()), |progress| self.set_progress(seq, progress))?;
-                self.shelve(held.slot)?;
+                self.shelve(held.slot.due_by(self.tx.now))?;
             }
             Verdict::Dead { death, progress } => {
                 self.set_progress(seq, progress)?;
@@ -91,7 +91,7 @@ impl Queue<'_> {
         let progress = if held.has_progress { self.progress(held.slot.seq)? } else { None };
         let mut ahead = held.slot.seq;
         for (id, body) in copies {
-            let slot = Slot { seq: self.number()?, ..held.slot };
+            let slot = Slot { seq: self.number()?, ..held.slot.due_by(self.tx.now) };
             if !self.insert(slot.seq, *id, held.indexed(), body)? {
                 continue;
             }

@@ -2,14 +2,19 @@
 
 use super::tx::{Sql, Tx};
 use crate::store::Token;
+use crate::store::upgrade::FORMAT;
 use crate::time::Micros;
 
 pub(super) fn announce(tx: &Tx, worker: Token, info: &[u8], life: Micros) -> Sql<bool> {
+    // If the clock has been set back, workers that have died would stay listed for that much longer.
+    if life > 0 && tx.maybe("SELECT expires FROM workers WHERE token = ?", [worker])? > Some(tx.now + life) {
+        tx.run("UPDATE workers SET expires = min(expires, ?)", [tx.now + life])?;
+    }
     let sql = "INSERT INTO workers (token, expires, info) VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET expires = ?2, info = ?3";
     tx.run(sql, (worker, tx.now + life, info))?;
     let stop = tx.number("SELECT stop FROM workers WHERE token = ?", [worker])?;
     tx.run("DELETE FROM workers WHERE expires <= ?", [tx.now])?;
-    Ok(stop != 0)
+    Ok(stop != 0 || tx.number("PRAGMA user_version", [])? > FORMAT.into())
 }
 
 pub(super) fn list(tx: &Tx) -> Sql<Vec<(Token, Vec<u8>)>> {

@@ -28,6 +28,8 @@ trait Job: Send {
     /// May be called again after a rollback.
     fn run(&mut self, tx: &Tx) -> Sql<()>;
     fn finish(self: Box<Self>, committed: Result<()>);
+    /// Its caller has stopped waiting for it.
+    fn is_abandoned(&self) -> bool;
 }
 
 struct Call<F, T> {
@@ -47,6 +49,10 @@ impl<F: Fn(&Tx) -> Sql<T> + Send, T: Send> Job for Call<F, T> {
         // The caller may want back what the job shares with it.
         drop(job);
         let _ = reply.send(committed.and_then(|()| result.ok_or_else(stopped)));
+    }
+
+    fn is_abandoned(&self) -> bool {
+        self.reply.is_closed()
     }
 }
 
@@ -168,6 +174,8 @@ impl Thread {
 
     fn write(&mut self, mut jobs: Vec<Box<dyn Job>>) {
         let begun = self.begin();
+        // The lock may have taken seconds to get. A send that has timed out meanwhile must not go through after all.
+        jobs.retain(|job| !job.is_abandoned());
         let shared = begun.is_ok() && jobs.len() > 1;
         match begun.and_then(|()| self.commit(&mut jobs)) {
             // One job's error must not fail the others.

@@ -6,7 +6,6 @@ use std::time::Duration;
 use futures_util::future::join_all;
 
 use super::*;
-use crate::Rate;
 
 redrive_testbed::on_every_store!([sqlite, postgres, pgbouncer, redis, cluster] async:
     a_missing_store_is_not_created_unasked,
@@ -17,7 +16,6 @@ redrive_testbed::on_every_store!([sqlite, postgres, pgbouncer, redis, cluster] a
     a_large_batch_can_be_taken_apart_anywhere,
     probes_reach_all_over_the_queue,
     priority_holds_when_many_fall_due_at_once,
-    a_rate_bursts_for_a_second_and_then_spreads,
     conditions_admit_once,
     many_leases_expire_together,
     a_repeated_recovery_strands_nothing,
@@ -143,26 +141,6 @@ async fn priority_holds_when_many_fall_due_at_once(on: &TestStore) {
         assert_eq!(reply.next, Some(reply.now));
     }
     panic!("nothing was claimed");
-}
-
-async fn a_rate_bursts_for_a_second_and_then_spreads(on: &TestStore) {
-    let rig = Rig::new(on).await;
-    rig.send("q", (0..100).map(|_| entry("x"))).await;
-    let take = async |rate, count| {
-        let reply = rig.claim("q", &Claim { rate: Some(rate), ..claim(count) }).await;
-        (reply.claimed.len(), reply.next.unwrap() - reply.now)
-    };
-    let ten = Rate::per_second(10);
-    assert_eq!(take(ten, 4).await, (4, 0));
-    assert_eq!(take(ten, 50).await, (6, SECOND / 10));
-    rig.pass(SECOND / 10 - 1);
-    assert_eq!(take(ten, 50).await, (0, 1));
-    rig.pass(1);
-    assert_eq!(take(ten, 50).await, (1, SECOND / 10));
-    rig.pass(3600 * SECOND);
-    assert_eq!(take(Rate::per_second(3), 50).await.0, 3, "idle time saves up one second and no more");
-    rig.pass(3600 * SECOND);
-    assert_eq!(take(Rate::new(1, Duration::from_secs(60)), 50).await, (1, 60 * SECOND));
 }
 
 async fn conditions_admit_once(on: &TestStore) {

@@ -1,5 +1,6 @@
 //! What every store must do. The model test covers the common ground; the others cover the edges.
 
+mod clock;
 mod edges;
 mod model;
 mod random;
@@ -34,7 +35,7 @@ impl Rig {
     async fn new(on: &TestStore) -> Self {
         // Past what a double holds to 14 digits, and not a whole millisecond.
         let clock = Clock::manual(1_800_000_000_123_457);
-        Self { store: open(on.url(), Options { create: true, clock: clock.clone() }).await.unwrap(), clock }
+        Self { store: open(on.url(), Options { create: true, clock: clock.clone() }).await.unwrap().0, clock }
     }
 
     fn pass(&self, time: Micros) {

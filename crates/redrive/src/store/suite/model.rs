@@ -208,10 +208,11 @@ impl Model {
         })
     }
 
-    pub(super) fn revive(&mut self, id: Id, due: Due) {
+    pub(super) fn revive(&mut self, id: Id, due: Due, progress: Option<Vec<u8>>) {
         let (at, place) = (self.position(id).unwrap(), self.number());
         let item = &mut self.items[at];
         (item.at, item.due, item.line) = (Where::Queued, due.resolve(self.now), vec![place]);
+        item.progress = progress.or(item.progress.take());
     }
 
     pub(super) fn counts(&self) -> QueueCounts {

@@ -327,18 +327,19 @@ impl<'a> Driver<'a> {
         let (is_delete, mut letters, mut moved) = (self.random.random_bool(0.3), Vec::new(), Vec::new());
         for (id, spot) in chosen {
             let (due, is_there) = (self.due(), self.model.is_at(id, &spot));
+            let progress = Some(self.bytes()).filter(|_| self.random.random_bool(0.3));
             match (is_there, is_delete) {
                 (true, true) => _ = self.model.remove(id),
-                (true, false) => self.model.revive(id, due),
+                (true, false) => self.model.revive(id, due, progress.clone()),
                 (false, _) => {}
             }
-            letters.push((spot, due));
+            letters.push(Revival { spot, due, progress });
             moved.push(is_there);
         }
         if is_delete {
             let deleted = self
                 .rig
-                .delete(&self.queue, letters.into_iter().map(|(spot, _)| spot).collect())
+                .delete(&self.queue, letters.into_iter().map(|letter| letter.spot).collect())
                 .await
                 .unwrap();
             assert_eq!(deleted, moved.iter().filter(|moved| **moved).count() as u64, "{}", self.queue);

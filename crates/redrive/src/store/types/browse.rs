@@ -14,7 +14,7 @@ pub(crate) struct QueueCounts {
     pub(crate) ready: u64,
     pub(crate) running: u64,
     pub(crate) dead: u64,
-    /// How long ago the earliest ready message was due.
+    /// How long ago the earliest ready message was due. It is negative if the clock has been set back since.
     pub(crate) oldest_ready: Option<Micros>,
     /// Totals since the queue began.
     pub(crate) done: u64,

@@ -1,6 +1,6 @@
 //! Dead letters, in their groups.
 
-use super::Seq;
+use super::{Due, Seq};
 use crate::time::Micros;
 
 /// The group that a new dead letter joins, and the label that the group gets if it is new.
@@ -61,6 +61,15 @@ pub(crate) struct Spot {
     pub(crate) serial: i64,
     pub(crate) seq: Seq,
     pub(crate) group: GroupId,
+}
+
+/// A dead letter on its way back to its queue.
+#[derive(Clone, Debug)]
+pub(crate) struct Revival {
+    pub(crate) spot: Spot,
+    pub(crate) due: Due,
+    /// Replaces its progress. Most letters keep theirs, which spares reading them.
+    pub(crate) progress: Option<Vec<u8>>,
 }
 
 #[derive(Clone, Copy, Debug)]

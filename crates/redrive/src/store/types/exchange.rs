@@ -5,8 +5,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::{Death, Seq, Token};
+use crate::Id;
+use crate::rate::Allowance;
 use crate::time::Micros;
-use crate::{Id, Rate};
 
 /// A message on its way out.
 #[derive(Clone, Debug)]
@@ -58,7 +59,7 @@ pub(crate) enum Verdict {
     Discard,
     /// It is due again after the delay, and keeps its order key. `failed` counts it as retried.
     Later { delay: Micros, progress: Vec<u8>, failed: bool },
-    /// It goes back to where it was claimed from.
+    /// It goes back among the ready, to where it was claimed from.
     Return { progress: Option<Vec<u8>> },
     /// It becomes a dead letter, which frees its order key but keeps its key.
     Dead { death: Death, progress: Vec<u8> },
@@ -117,7 +118,7 @@ pub(crate) struct Claim {
     pub(crate) lease: Lease,
     pub(crate) count: usize,
     /// Shared by all claims on the queue that give one.
-    pub(crate) rate: Option<Rate>,
+    pub(crate) rate: Option<Allowance>,
     /// Unless it is 0, picks where among the ready messages to start, so that a breaker's probes differ.
     pub(crate) skip: u32,
 }

@@ -131,7 +131,7 @@ fn describe(action: &Action) -> Value {
 async fn act(app: App, visitor: Visitor, kind: Kind, body: Body) -> Answer {
     let mut params = Params::of_json(&read_body(body).await?)?;
     let (dry_run, waits) = (params.flag("dry_run")?, params.parse("wait")?.unwrap_or(true));
-    let plan = Plan::read(kind, params)?;
+    let mut plan = Plan::read(kind, params)?;
     if dry_run {
         return Ok(Json(result(kind, &plan.preview(&app.client, u64::MAX).await?)).into_response());
     }

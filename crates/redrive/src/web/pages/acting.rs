@@ -14,10 +14,11 @@ use crate::web::params::{Segment, read_body};
 /// A preview counts no more messages than this.
 const COUNTED: u64 = 10_000;
 
-fn plan(mut params: Params) -> Answer<Plan> {
+fn plan(app: &App, mut params: Params) -> Answer<Plan> {
     let kind = params.parse("do")?.ok_or_else(|| Problem::invalid("`do` is missing"))?;
-    let (previewed, mut plan) = (params.parse("previewed")?, Plan::read(kind, params)?);
-    plan.previewed = previewed;
+    let (previewed, chosen) = (params.parse("previewed")?, params.parse("chosen")?);
+    let mut plan = Plan::read(kind, params)?;
+    (plan.previewed, plan.chosen) = (previewed, chosen.map(|id| app.previews.find(id)).transpose()?);
     Ok(plan)
 }
 
@@ -38,7 +39,7 @@ struct Confirm {
 }
 
 pub(super) async fn confirm(app: App, visitor: Visitor, mut params: Params) -> Answer {
-    let chosen = plan(params.clone())?;
+    let chosen = plan(&app, params.clone())?;
     let (kind, filter, mut causes) = (chosen.kind, chosen.filter.to_string(), Vec::new());
     let is_dead = matches!(kind, Kind::Replay | Kind::Delete);
     // What dies, or is sent, while the question stands is no part of the answer.
@@ -52,10 +53,14 @@ pub(super) async fn confirm(app: App, visitor: Visitor, mut params: Params) -> A
     } else if chosen.filter.ids.is_empty() && chosen.filter.sent_to.is_none() {
         params = params.with("sent_to", format!("{:.3}", Timestamp::now()));
     }
-    let preview = plan(params.clone())?.preview(&app.client, COUNTED).await?;
+    let mut asked = plan(&app, params.clone())?;
+    let preview = asked.preview(&app.client, COUNTED).await?;
     let is_more = !is_dead && preview.matched == COUNTED;
     if !is_more {
-        params = params.with("limit", preview.matched);
+        params = params.with("limit", asked.filter.limit.unwrap_or(preview.matched));
+        if let Some(messages) = asked.chosen {
+            params = params.with("chosen", app.previews.keep(messages));
+        }
     }
     let queues =
         app.client.stats().await?.queues.into_iter().filter(|queue| queue.workers == 0 || queue.paused);
@@ -84,7 +89,7 @@ pub(super) async fn start(app: App, visitor: Visitor, mut params: Params, body: 
             "the letter's payload was JSON, and the edited one is not: {error}. Nothing was changed"
         )));
     }
-    let action = app.actions.start(app.client.acting_as(&visitor.who), plan(params)?)?;
+    let action = app.actions.start(app.client.acting_as(&visitor.who), plan(&app, params)?)?;
     // Most are over at once, and the next page can say so.
     let _ = tokio::time::timeout(Duration::from_millis(100), action.ended()).await;
     Ok(Redirect::to(&format!("{}/actions/{}", visitor.base, action.id)))

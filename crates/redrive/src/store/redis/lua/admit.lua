@@ -3,10 +3,16 @@
 -- An entry's flags: 1 its key is checked, 2 it has progress, 4 it is dead.
 local HAS_KEY = 8
 
--- Returns false if the condition does not hold, or else the position and first id of each duplicate.
+-- Returns false if the condition does not hold or the receipt is the sender's last. Otherwise returns the position
+-- and first id of each duplicate.
 function ops.admit()
   local condition = arg()
-  if condition == 'mark' then
+  if condition == 'receipt' then
+    local sender, receipt = arg(), arg()
+    if call('SET', P .. 'receipt:' .. sender, receipt, 'EX', @RECEIPT_LIFE@ / 1000000, 'GET') == receipt then
+      return false
+    end
+  elseif condition == 'mark' then
     local name, old, new = arg(), arg(), arg()
     local mark = call('HGET', P .. 'marks', name)
     if old ~= (mark and '=' .. mark or '') then
@@ -64,11 +70,16 @@ function ops.pause()
 end
 
 function ops.revive()
-  local dues, spots, were_there, refs = arg(), rest_of_args(), {}, {}
-  for at, ref in ipairs(unbury(spots)) do
+  local dues, records, were_there, refs = arg(), {}, {}, {}
+  for _ = 1, tonumber(arg()) do
+    local at = tonumber(arg())
+    records[at] = arg()
+  end
+  for at, ref in ipairs(unbury(rest_of_args())) do
     were_there[at] = ref and 1 or 0
     if ref then
       local kind, value = read('>BI8', dues, 9 * at - 8)
+      ref = records[at] and with_progress(ref, records[at]) or ref
       refs[#refs + 1] = moved(ref, due_time(kind, value), number())
     end
   end
@@ -96,9 +107,9 @@ function ops.cancel()
     local id, slot, death, progress = arg(), arg(), arg(), arg()
     local ref = ref_of(id)
     if ref and sub(ref, 3, 26) == slot then
-      local lane = lane_of(ref)
       local was_front = unshelve(ref)
-      if was_front or lane and call('ZREM', P .. 'blocked', as_blocked(lane, ref)) == 1 then
+      local member = not was_front and find_blocked(ref)
+      if was_front or member and call('ZREM', P .. 'blocked', member) == 1 then
         push(fronts, was_front and ref or nil)
         bury(with_progress(ref, progress), sub(death, 9), sub(death, 1, 8))
         cancelled = cancelled + 1

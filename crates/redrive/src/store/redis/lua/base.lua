@@ -2,13 +2,14 @@
 -- call touches, and holds the hash tag. ARGV is the operation, a test's clock or '', and its arguments.
 --
 -- A queue's keys:
---   state      hash: the counter, the pause, the rate, and the counts that are not a key's size
+--   queue      hash: the format, the counter, the pause, the rate, and the counts that are not a key's size
+--   state      a string that keeps processes of format 1 out: each of their calls first reads it as a hash
 --   bodies     hash by id: the message's first ref, with its length before it, and then its body
 --   progress   hash by id, once it has run or died: its ref as of then, in the same way, and then its progress
 --   moved      hash by id: its ref, if that has changed since with no new progress
 --   ready      sorted: refs, and runs of them
 --   waiting    sorted: due time, ref
---   blocked    sorted: order key, place, seq, ref
+--   blocked    sorted: order key, place, whether it was already due, seq, ref
 --   lanes      set: the order keys that have a message waiting, ready or running
 --   leases     hash by token: the refs held;  holders: its life and worker;  expiry, notice: its times
 --   keys       hash by key and type: the first id, and the holders or else minus the time when the last one left
@@ -16,6 +17,7 @@
 --   dead       hash by seq: spot, group, ref;  dead:GROUP: sorted spots;  dead_keys: sorted key, seq
 --   groups     hash: labels;  families: how many groups each has
 --   marks      hash
+--   receipt:SENDER  the number of that sender's last batch, for a few minutes
 --
 -- All sorted sets but the two of times are sorted by their members' bytes, with a score of 0.
 -- A ref is all that is needed to move a message without reading its body:
@@ -26,7 +28,7 @@
 local call, sub, byte, pack, read = redis.call, string.sub, string.byte, struct.pack, struct.unpack
 local P = KEYS[1]
 local BATCH_COUNT, BATCH_BYTES, KEY_LIFE = @BATCH_COUNT@, @BATCH_BYTES@, @KEY_LIFE@
-local MOVED = 2 ^ 31
+local FORMAT, MOVED = @FORMAT@, 2 ^ 31
 local ops = {}
 
 local now = tonumber(ARGV[2])
@@ -85,16 +87,37 @@ local function flush()
   writes, write_order = {}, {}
 end
 
-local FIELDS = { 'last', 'paused', 'rate_at', 'ready', 'waiting_rank', 'running', 'done', 'discarded', 'retried', 'died' }
+local FIELDS = { 'format', 'last', 'paused', 'rate_at', 'ready', 'waiting_rank', 'running', 'done', 'discarded', 'retried', 'died' }
 local state, loaded, stirred = {}, {}, false
-for at, value in ipairs(call('HMGET', P .. 'state', unpack(FIELDS))) do
-  state[FIELDS[at]], loaded[at] = tonumber(value) or 0, tonumber(value) or 0
+local function load_state()
+  for at, value in ipairs(call('HMGET', P .. 'queue', unpack(FIELDS))) do
+    state[FIELDS[at]], loaded[at] = tonumber(value) or 0, tonumber(value) or 0
+  end
+end
+
+local function set_format()
+  state.format = FORMAT
+  call('HSET', P .. 'queue', 'format', FORMAT)
+  call('SET', P .. 'state', 'upgraded')
+end
+
+-- A cluster cannot change all its queues at once, so each has a format of its own, and any call upgrades it.
+load_state()
+if state.format > FORMAT then
+  return redis.error_reply('NEWER the store has been upgraded to format ' .. state.format .. ', which this Redrive does not know')
+elseif state.format == 0 and call('TYPE', P .. 'state').ok == 'hash' then
+  call('RENAME', P .. 'state', P .. 'queue')
+  set_format()
+  load_state()
 end
 
 local function save()
   for at, field in ipairs(FIELDS) do
     if state[field] ~= loaded[at] then
-      later('HSET', 'state', field, string.format('%.17g', state[field]))
+      later('HSET', 'queue', field, string.format('%.17g', state[field]))
+      if state.format == 0 then
+        set_format()
+      end
     end
   end
   flush()
@@ -156,6 +179,11 @@ local function moved(ref, due, new_place)
   ref = pack('>c2I8I8I8c16I4I4c0', ref, due, new_place or place, seq, id, size, more % MOVED + MOVED, sub(ref, 51))
   later('HSET', 'moved', id, ref)
   return ref
+end
+
+-- For a message that is known to have been due. Its due time lies ahead only if the clock has been set back.
+local function due_by_now(ref)
+  return read('>I8', ref, 3) > now and moved(ref, now) or ref
 end
 
 -- Cuts a list of refs at a count and at BATCH_BYTES. Also returns the bytes.

@@ -29,14 +29,15 @@ local function split(ref, copies)
   for at = 1, #copies, 2 do
     local id, body = copies[at], copies[at + 1]
     if call('HEXISTS', P .. 'bodies', id) == 0 then
-      local copy = sub(ref, 1, 18) .. pack('>I8c16I4I4', number(), id, #body, 0) .. sub(ref, 51)
+      local due, place = read('>I8I8', ref, 3)
+      local copy = pack('>c2I8I8I8c16I4I4c0', ref, math.min(due, now), place, number(), id, #body, 0, sub(ref, 51))
       copy = progress and with_progress(copy, progress) or copy
       call('HSET', P .. 'bodies', id, with_ref(copy, body))
       if key then
         take_key(key, id, false)
       end
       if lane then
-        call('ZADD', P .. 'blocked', '0', as_blocked(lane, copy))
+        call('ZADD', P .. 'blocked', '0', as_blocked(lane, copy, true))
       else
         shelve(copy)
       end
@@ -56,7 +57,7 @@ local function apply(ref, verdict, detail, extra)
     state.retried = state.retried + (verdict == 'r' and 1 or 0)
     return shelve(with_progress(ref, extra[1], now + detail))
   elseif verdict == 'b' then
-    return shelve(extra[1] and with_progress(ref, extra[1]) or ref)
+    return shelve(extra[1] and with_progress(ref, extra[1], math.min(read('>I8', ref, 3), now)) or due_by_now(ref))
   elseif verdict == 'x' then
     leave(ref)
     return bury(with_progress(ref, extra[1]), deaths[detail], FAILED_NOW)
@@ -114,6 +115,8 @@ local function settle()
 end
 
 local function claim(token, holder, count, skip, interval, burst)
+  -- It lies ahead only if the clock has been set back.
+  state.rate_at = math.min(state.rate_at, now)
   local repeated, spent_to = count > 0 and held_by(token) or {}, math.max(state.rate_at, now - burst)
   if interval > 0 then
     count = math.min(count, math.floor((now - spent_to + 0.5) / interval))
@@ -157,6 +160,18 @@ function ops.renew()
   return lost
 end
 
+-- Brings forward the times of leases that lie further ahead than a share of their life. They date from before
+-- the clock was set back.
+local function bring_forward(key, share)
+  local times = call('ZRANGE', P .. key, '+inf', digits(now), 'BYSCORE', 'REV', 'LIMIT', 0, BATCH_COUNT, 'WITHSCORES')
+  for at = 1, #times, 2 do
+    local latest = now + math.floor(read('>I8', call('HGET', P .. 'holders', times[at])) * share)
+    if tonumber(times[at + 1]) > latest then
+      call('ZADD', P .. key, digits(latest), times[at])
+    end
+  end
+end
+
 function ops.recover()
   local new_token, new_holder = arg(), arg()
   -- A repeat must not write over what its first try took. That lease expires in its turn.
@@ -164,6 +179,8 @@ function ops.recover()
     return {}
   end
   forget_keys(BATCH_COUNT)
+  bring_forward('expiry', 1)
+  bring_forward('notice', 1 / 3)
   local refs, abandoned, bytes = {}, {}, 0
   for _, token in ipairs(call('ZRANGE', P .. 'notice', '-inf', digits(now), 'BYSCORE', 'LIMIT', 0, BATCH_COUNT)) do
     if #refs >= BATCH_COUNT or bytes >= BATCH_BYTES then

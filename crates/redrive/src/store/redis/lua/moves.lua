@@ -1,7 +1,18 @@
 -- The moves that every operation is made of: order keys, keys and death.
 
-local function as_blocked(lane, ref)
-  return lane .. sub(ref, 11, 26) .. ref
+-- One that `is_due` when it is held back has no time to wait for, even if the clock is then set back.
+local function as_blocked(lane, ref, is_due)
+  return lane .. sub(ref, 11, 18) .. (is_due and '\1' or '\0') .. sub(ref, 20, 26) .. ref
+end
+
+-- The member of `blocked` that holds a ref, if any.
+local function find_blocked(ref)
+  local lane = lane_of(ref)
+  for _, member in ipairs(lane and { as_blocked(lane, ref, true), as_blocked(lane, ref, false) } or {}) do
+    if call('ZSCORE', P .. 'blocked', member) then
+      return member
+    end
+  end
 end
 
 -- Puts each message at the end of its order key, or on a shelf if nothing is ahead of it.
@@ -11,7 +22,7 @@ local function enter(refs)
     local ref = refs[at]
     local lane = lane_of(ref)
     if lane and (open[lane] or call('SADD', P .. 'lanes', lane) == 0) then
-      later('ZADD', 'blocked', '0', as_blocked(lane, ref))
+      later('ZADD', 'blocked', '0', as_blocked(lane, ref, read('>I8', ref, 3) <= now))
     else
       count = count + 1
       free[count] = ref
@@ -30,7 +41,8 @@ local function leave(ref)
   local next = call('ZRANGE', P .. 'blocked', '[' .. lane, '(' .. lane .. '\255', 'BYLEX', 'LIMIT', '0', '1')[1]
   if next then
     later('ZREM', 'blocked', next)
-    shelve(sub(next, #lane + 17))
+    ref = sub(next, #lane + 17)
+    shelve(byte(next, #lane + 9) == 1 and due_by_now(ref) or ref)
   else
     later('SREM', 'lanes', lane)
   end

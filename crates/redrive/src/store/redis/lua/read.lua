@@ -53,10 +53,9 @@ function ops.find()
   if not ref or letter then
     return { now, letter and sub(letter, 1, 36), '', fetch({}) }
   end
-  local lane = lane_of(ref)
   local shelf = is_ready(ref) and 'ready'
     or call('ZSCORE', P .. 'waiting', as_waiting(ref)) and 'waiting'
-    or lane and call('ZSCORE', P .. 'blocked', as_blocked(lane, ref)) and 'blocked'
+    or find_blocked(ref) and 'blocked'
     or 'running'
   return { now, false, shelf, fetch({ ref }) }
 end

@@ -1,4 +1,4 @@
--- The files of this folder make a store, in the schema that the search path names.
+-- The tables of format 1, in the schema that the search path names. The files beside this one change them in turn.
 --
 -- A message's body is written once. Its state is which of the narrow tables names its `seq`: `blocked`,
 -- `waiting`, `ready`, `dead`, or the `held` list of a lease. Times are microseconds.
@@ -123,3 +123,14 @@ CREATE TABLE inbox (
     PRIMARY KEY (queue, number)
 );
 CREATE UNIQUE INDEX inbox_by_key ON inbox (key, queue, type) WHERE key IS NOT NULL;
+
+-- Rows pass through these quickly, so a share of their size is too late to vacuum. Giving pages back
+-- would take a lock that stalls every queue.
+DO $$
+DECLARE
+    name text;
+BEGIN
+    FOREACH name IN ARRAY ARRAY['messages', 'progress', 'ready', 'waiting', 'blocked', 'lanes', 'leases', 'inbox', 'completions', 'endings'] LOOP
+        EXECUTE format('ALTER TABLE %I SET (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_cost_delay = 0, vacuum_truncate = off)', name);
+    END LOOP;
+END $$;

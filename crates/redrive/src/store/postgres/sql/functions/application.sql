@@ -1,6 +1,6 @@
 -- What runs inside an application's own transaction. It takes no queue's lock.
 
-CREATE FUNCTION post(
+CREATE OR REPLACE FUNCTION post(
     id_ uuid, queue_ text, type_ text, key_ text, order_key_ text, priority_ smallint, delay bigint, time_ bigint, headers_ text, payload_ bytea,
     OUT first_ uuid, OUT is_duplicate boolean
 ) LANGUAGE plpgsql AS $$
@@ -20,6 +20,10 @@ BEGIN
         END IF;
         EXIT WHEN number_ IS NOT NULL OR first_ IS NOT NULL;
     END LOOP;
+    -- No worker would ever see it. A copy of the tables without their sequences, as by logical replication, does this.
+    IF number_ < q.inbox_from THEN
+        RAISE 'redrive: the sequence inbox_numbers is behind the store; set it to max(inbox_from) of the table queues';
+    END IF;
     is_duplicate := first_ IS NOT NULL;
     IF is_duplicate THEN
         DELETE FROM inbox WHERE queue = queue_ AND number = number_;
@@ -29,7 +33,7 @@ BEGIN
     first_ := coalesce(first_, id_);
 END $$;
 
-CREATE FUNCTION send(
+CREATE OR REPLACE FUNCTION send(
     type text, payload bytea, queue text DEFAULT 'default', key text DEFAULT NULL, order_key text DEFAULT NULL, priority int DEFAULT 0,
     delay interval DEFAULT NULL, at timestamptz DEFAULT NULL, headers jsonb DEFAULT '{}', OUT id uuid, OUT duplicate boolean
 ) LANGUAGE plpgsql AS $$
@@ -40,6 +44,7 @@ DECLARE
         WHEN type IS NULL OR queue IS NULL OR payload IS NULL THEN 'the type, the payload and the queue must not be null'
         WHEN EXISTS (SELECT FROM unnest(ARRAY[type, queue, key, order_key]) name WHERE octet_length(convert_to(name, 'UTF8')) NOT BETWEEN 1 AND @NAME@)
             THEN 'a type, queue, key or order key must be 1 to @NAME@ bytes'
+        WHEN starts_with(queue, '@OWN_QUEUES@') THEN 'queues whose names start with @OWN_QUEUES@ are Redrive''s own; choose another name'
         WHEN length(payload) > @PAYLOAD@ THEN 'the payload is over 16 MiB; store the data elsewhere and send a reference'
         WHEN priority NOT BETWEEN -32768 AND 32767 THEN 'the priority must be from -32768 to 32767'
         WHEN delay IS NOT NULL AND at IS NOT NULL THEN 'give a delay or a time, not both'
@@ -58,16 +63,31 @@ BEGIN
     );
 END $$;
 
-CREATE FUNCTION send(
+CREATE OR REPLACE FUNCTION send(
     type text, payload text, queue text DEFAULT 'default', key text DEFAULT NULL, order_key text DEFAULT NULL, priority int DEFAULT 0,
     delay interval DEFAULT NULL, at timestamptz DEFAULT NULL, headers jsonb DEFAULT '{}', OUT id uuid, OUT duplicate boolean
 ) LANGUAGE plpgsql AS $$ BEGIN
     SELECT * INTO id, duplicate FROM send(type, convert_to(payload, 'UTF8'), queue, key, order_key, priority, delay, at, headers);
 END $$;
 
+-- A literal with no type, such as '{"order":7}', still goes to the function for text, which PostgreSQL prefers.
+CREATE OR REPLACE FUNCTION send(
+    type text, payload json, queue text DEFAULT 'default', key text DEFAULT NULL, order_key text DEFAULT NULL, priority int DEFAULT 0,
+    delay interval DEFAULT NULL, at timestamptz DEFAULT NULL, headers jsonb DEFAULT '{}', OUT id uuid, OUT duplicate boolean
+) LANGUAGE plpgsql AS $$ BEGIN
+    SELECT * INTO id, duplicate FROM send(type, payload::text, queue, key, order_key, priority, delay, at, headers);
+END $$;
+
+CREATE OR REPLACE FUNCTION send(
+    type text, payload jsonb, queue text DEFAULT 'default', key text DEFAULT NULL, order_key text DEFAULT NULL, priority int DEFAULT 0,
+    delay interval DEFAULT NULL, at timestamptz DEFAULT NULL, headers jsonb DEFAULT '{}', OUT id uuid, OUT duplicate boolean
+) LANGUAGE plpgsql AS $$ BEGIN
+    SELECT * INTO id, duplicate FROM send(type, payload::text, queue, key, order_key, priority, delay, at, headers);
+END $$;
+
 -- Of all attempts at a message, only one can commit its row in `completions`. The lock on the message
 -- keeps it from ending, and that row from going, between the check and the insert.
-CREATE FUNCTION complete(token_ bigint, seq_ bigint) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
+CREATE OR REPLACE FUNCTION complete(token_ bigint, seq_ bigint) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
     PERFORM FROM messages WHERE seq = seq_ FOR KEY SHARE;
     IF FOUND AND EXISTS (SELECT FROM unnest(lease_refs(token_)) WHERE seq = seq_) THEN
         INSERT INTO completions VALUES (seq_) ON CONFLICT DO NOTHING;
@@ -77,29 +97,6 @@ CREATE FUNCTION complete(token_ bigint, seq_ bigint) RETURNS void LANGUAGE plpgs
     RAISE 'the message is already complete, or this attempt has lost its lease';
 END $$;
 
-CREATE FUNCTION is_complete(seq_ bigint) RETURNS boolean LANGUAGE plpgsql STABLE AS $$ BEGIN
+CREATE OR REPLACE FUNCTION is_complete(seq_ bigint) RETURNS boolean LANGUAGE plpgsql STABLE AS $$ BEGIN
     RETURN EXISTS (SELECT FROM completions WHERE seq = seq_);
-END $$;
-
-DO $$
-DECLARE
-    name text;
-BEGIN
-    -- Changing settings takes time, so the functions that only others call inherit theirs.
-    FOR name IN
-        SELECT oid::regprocedure FROM pg_proc WHERE pronamespace = (SELECT oid FROM pg_namespace WHERE nspname = current_schema()) AND proname NOT IN (
-            'clock', 'slices', 'take', 'save', 'stir', 'count_ready', 'loosen', 'shelve', 'enter', 'leave', 'remove', 'set_progress', 'forget_keys',
-            'choose_group', 'count_letters', 'bury', 'unbury', 'take_keys', 'split', 'promote', 'first_waiting', 'claim', 'look'
-        )
-    LOOP
-        EXECUTE format(
-            'ALTER FUNCTION %s SET search_path = %I, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan',
-            name, current_schema()
-        );
-    END LOOP;
-    -- Rows pass through these quickly, so a share of their size is too late to vacuum. Giving pages back
-    -- would take a lock that stalls every queue.
-    FOREACH name IN ARRAY ARRAY['messages', 'progress', 'ready', 'waiting', 'blocked', 'lanes', 'leases', 'inbox', 'completions', 'endings'] LOOP
-        EXECUTE format('ALTER TABLE %I SET (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_cost_delay = 0, vacuum_truncate = off)', name);
-    END LOOP;
 END $$;

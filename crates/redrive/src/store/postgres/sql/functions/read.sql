@@ -1,45 +1,56 @@
 -- Counting, listing and finding. These take no lock, and each sees one moment.
 
-CREATE FUNCTION look(name_ text) RETURNS queues LANGUAGE plpgsql STABLE AS $$ BEGIN
+CREATE OR REPLACE FUNCTION look(name_ text) RETURNS queues LANGUAGE plpgsql STABLE AS $$ BEGIN
     RETURN (SELECT q FROM queues q WHERE name = name_);
 END $$;
 
 -- The messages of a list of refs, as far as a batch's bytes reach.
-CREATE FUNCTION fetch_stored(refs ref[]) RETURNS SETOF stored LANGUAGE plpgsql STABLE AS $$ BEGIN
+CREATE OR REPLACE FUNCTION fetch_stored(refs ref[]) RETURNS SETOF stored LANGUAGE plpgsql STABLE AS $$ BEGIN
     RETURN QUERY SELECT r.seq, m.id, r.due, r.place, m.body, CASE WHEN r.extra IS NOT NULL THEN (SELECT progress FROM progress WHERE seq = r.seq) END
     FROM (SELECT *, sum(size + coalesce(extra, 0)) OVER (ROWS UNBOUNDED PRECEDING) - size - coalesce(extra, 0) AS before FROM unnest(refs)) r,
         LATERAL (SELECT id, body FROM messages WHERE seq = r.seq OFFSET 0) m
     WHERE before < @BATCH_BYTES@;
 END $$;
 
-CREATE FUNCTION lease_refs(token_ bigint) RETURNS ref[] LANGUAGE plpgsql STABLE AS $$ BEGIN
+CREATE OR REPLACE FUNCTION lease_refs(token_ bigint) RETURNS ref[] LANGUAGE plpgsql STABLE AS $$ BEGIN
     RETURN (SELECT held FROM leases WHERE token = token_);
 END $$;
 
-CREATE FUNCTION abandoned(token_ bigint) RETURNS TABLE (seq_ bigint, record bytea) LANGUAGE plpgsql STABLE AS $$ BEGIN
+CREATE OR REPLACE FUNCTION fetch_lease(token_ bigint) RETURNS SETOF stored LANGUAGE plpgsql STABLE AS $$ BEGIN
+    RETURN QUERY SELECT * FROM fetch_stored(lease_refs(token_));
+END $$;
+
+CREATE OR REPLACE FUNCTION abandoned(token_ bigint) RETURNS TABLE (seq_ bigint, record bytea) LANGUAGE plpgsql STABLE AS $$ BEGIN
     RETURN QUERY SELECT r.seq, (SELECT progress FROM progress WHERE seq = r.seq) FROM unnest(lease_refs(token_)) r;
 END $$;
 
-CREATE FUNCTION mark(name_ text, manual bigint, mark_ text, OUT now_ bigint, OUT value_ bytea) LANGUAGE plpgsql STABLE AS $$ BEGIN
+CREATE OR REPLACE FUNCTION mark(name_ text, manual bigint, mark_ text, OUT now_ bigint, OUT value_ bytea) LANGUAGE plpgsql STABLE AS $$ BEGIN
     now_ := clock(manual);
     value_ := (SELECT value FROM marks WHERE queue = (look(name_)).id AND name = mark_);
 END $$;
 
-CREATE FUNCTION live_workers(manual bigint) RETURNS TABLE (token_ bigint, info_ bytea) LANGUAGE plpgsql STABLE AS $$ BEGIN
+CREATE OR REPLACE FUNCTION live_workers(manual bigint) RETURNS TABLE (token_ bigint, info_ bytea) LANGUAGE plpgsql STABLE AS $$ BEGIN
     RETURN QUERY SELECT token, info FROM workers WHERE expires > clock(manual);
 END $$;
 
 -- What lies in the inbox counts as if it had been admitted.
-CREATE FUNCTION counts(manual bigint)
+CREATE OR REPLACE FUNCTION counts(manual bigint)
 RETURNS TABLE (name_ text, paused_ boolean, waiting_ bigint, ready_ bigint, running_ bigint, dead_ bigint, oldest bigint, done_ bigint, discarded_ bigint, retried_ bigint, died_ bigint)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     now_ bigint := clock(manual); q queues; fallen_due bigint; first_due bigint; rank_ int;
 BEGIN
-    FOR name_ IN SELECT name FROM queues WHERE name <> '' UNION SELECT queue FROM inbox ORDER BY 1 LOOP
+    -- A queue may so far be only in the inbox. Looking between the known names passes over their dead rows.
+    FOR name_ IN
+        WITH known AS (SELECT name, lead(name) OVER (ORDER BY name) AS next FROM (SELECT name FROM queues UNION SELECT '') names)
+        SELECT name FROM known WHERE name <> ''
+        UNION SELECT queue FROM known, LATERAL (SELECT queue FROM inbox WHERE queue > name AND queue < next OFFSET 0) i
+        UNION SELECT queue FROM inbox WHERE queue > (SELECT max(name) FROM known)
+        ORDER BY 1
+    LOOP
         q := look(name_);
-        SELECT count(*) FILTER (WHERE due > now_), count(*) FILTER (WHERE due <= now_), min(due) FILTER (WHERE due <= now_)
-        INTO waiting_, ready_, oldest FROM inbox WHERE queue = name_;
+        SELECT count(*) FILTER (WHERE NOT is_due), count(*) FILTER (WHERE is_due), min(due) FILTER (WHERE is_due) INTO waiting_, ready_, oldest
+        FROM (SELECT due, due <= greatest(now_, sent_at) AS is_due FROM inbox WHERE queue = name_ AND number >= coalesce(q.inbox_from, 0)) i;
         SELECT count(*), min(due) INTO fallen_due, first_due FROM waiting WHERE queue = q.id AND due BETWEEN q.waiting_due AND now_;
         oldest := least(oldest, first_due);
         -- Each priority's oldest is its first.
@@ -58,12 +69,12 @@ BEGIN
 END $$;
 
 -- Each message comes with the cursor that leads past it: the values that its shelf is sorted by.
-CREATE FUNCTION browse(name_ text, shelf text, after bigint[], most int)
+CREATE OR REPLACE FUNCTION browse(name_ text, shelf text, after bigint[], most int)
 RETURNS TABLE (seq_ bigint, id_ uuid, due_ bigint, place_ bigint, body_ bytea, record bytea, cursor_ bigint[]) LANGUAGE plpgsql STABLE AS $$
 DECLARE
     q queues := look(name_); refs ref[]; firsts bigint[];
 BEGIN
-    after := coalesce(after, ARRAY[-9223372036854775807, 0, 0, 0]);
+    after := coalesce(nullif(after, '{}'), ARRAY[-9223372036854775807, 0, 0, 0]);
     SELECT array_agg((seq, due, place, rank, size, extra, order_key, key_row)::ref), array_agg(first) INTO refs, firsts FROM (
         (SELECT seq, due, place, rank, size, extra, order_key, key_row, queue, rank::bigint AS first FROM each_ready
          WHERE shelf = 'ready' AND queue = q.id AND (rank, due, first_place) > (greatest(after[1], -99999)::int, after[2], after[3] - @RUN@)
@@ -73,7 +84,8 @@ BEGIN
         (SELECT *, 0 FROM waiting WHERE shelf = 'waiting' AND queue = q.id AND (due, place, seq) > (after[2], after[3], after[4])
          ORDER BY due, place, seq LIMIT most)
         UNION ALL
-        (SELECT *, 0 FROM blocked WHERE shelf = 'blocked' AND (place, seq) > (greatest(after[3], q.id::bigint << 42), after[4]) AND place <= q.last
+        (SELECT seq, due, place, rank, size, extra, order_key, key_row, queue, 0 FROM blocked
+         WHERE shelf = 'blocked' AND (place, seq) > (greatest(after[3], q.id::bigint << 42), after[4]) AND place <= q.last
          ORDER BY place, seq LIMIT most)
         UNION ALL
         (SELECT r.*, queue, token FROM leases, unnest(held) r WHERE shelf = 'running' AND queue = q.id AND (token, seq) > (after[1], after[4])
@@ -84,7 +96,7 @@ BEGIN
 END $$;
 
 -- Scans the shelves: an index by `seq` would slow every message to speed up `show`.
-CREATE FUNCTION find_alive(name_ text, wanted uuid)
+CREATE OR REPLACE FUNCTION find_alive(name_ text, wanted uuid)
 RETURNS TABLE (seq_ bigint, id_ uuid, due_ bigint, place_ bigint, body_ bytea, record bytea, shelf_ text) LANGUAGE plpgsql STABLE AS $$
 DECLARE
     q queues := look(name_); found_ bigint := (SELECT seq FROM messages WHERE id = wanted AND queue = q.id);
@@ -92,7 +104,8 @@ BEGIN
     IF found_ IS NULL OR EXISTS (SELECT FROM dead WHERE seq = found_) THEN RETURN; END IF;
     RETURN QUERY SELECT s.*, r.shelf FROM (
         SELECT 'running' AS shelf, r.*, queue FROM leases, unnest(held) r WHERE queue = q.id AND seq = found_
-        UNION ALL SELECT 'blocked', * FROM blocked WHERE place BETWEEN q.id::bigint << 42 AND q.last AND seq = found_
+        UNION ALL SELECT 'blocked', seq, due, place, rank, size, extra, order_key, key_row, queue FROM blocked
+            WHERE place BETWEEN q.id::bigint << 42 AND q.last AND seq = found_
         UNION ALL SELECT 'ready', seq, due, place, rank, size, extra, order_key, key_row, queue FROM each_ready
             WHERE queue = q.id AND first_seq BETWEEN found_ - @RUN@ AND found_ AND seq = found_
         UNION ALL SELECT 'waiting', * FROM waiting WHERE queue = q.id AND seq = found_
@@ -101,7 +114,7 @@ BEGIN
 END $$;
 
 -- The dead letter with an id, or those with a key.
-CREATE FUNCTION find_dead(name_ text, wanted uuid, key_ text)
+CREATE OR REPLACE FUNCTION find_dead(name_ text, wanted uuid, key_ text)
 RETURNS TABLE (failed_at_ bigint, serial_ bigint, seq_ bigint, family_ bigint, cause_ bigint) LANGUAGE plpgsql STABLE AS $$
 DECLARE
     q queues := look(name_);
@@ -113,7 +126,7 @@ BEGIN
 END $$;
 
 -- Null ends are open.
-CREATE FUNCTION list_groups(name_ text, from_ bigint, to_ bigint)
+CREATE OR REPLACE FUNCTION list_groups(name_ text, from_ bigint, to_ bigint)
 RETURNS TABLE (serial_ bigint, family_ bigint, cause_ bigint, label_ bytea, count_ bigint, first_ bigint, last_ bigint) LANGUAGE plpgsql STABLE AS $$
 DECLARE
     q queues := look(name_);
@@ -130,7 +143,7 @@ BEGIN
     WHERE queue = q.id;
 END $$;
 
-CREATE FUNCTION spots(name_ text, family_ bigint, cause_ bigint, latest boolean, after_time bigint, after_serial bigint, end_ bigint, most int)
+CREATE OR REPLACE FUNCTION spots(name_ text, family_ bigint, cause_ bigint, latest boolean, after_time bigint, after_serial bigint, end_ bigint, most int)
 RETURNS TABLE (failed_at_ bigint, serial_ bigint, seq_ bigint) LANGUAGE plpgsql STABLE AS $$
 DECLARE
     q queues := look(name_); row_ bigint := (SELECT id FROM groups WHERE queue = q.id AND family = family_ AND cause = cause_);
@@ -147,7 +160,7 @@ BEGIN
 END $$;
 
 -- The letters that are still in their spots, each with its position, from 1, as its place.
-CREATE FUNCTION load_letters(seqs bigint[], serials bigint[]) RETURNS SETOF stored LANGUAGE plpgsql STABLE AS $$ BEGIN
+CREATE OR REPLACE FUNCTION load_letters(seqs bigint[], serials bigint[]) RETURNS SETOF stored LANGUAGE plpgsql STABLE AS $$ BEGIN
     RETURN QUERY SELECT * FROM fetch_stored(ARRAY(
         SELECT (seq, 0, n, rank, size, extra, NULL, NULL)::ref
         FROM unnest(seqs, serials) WITH ORDINALITY AS s (seq_, serial_, n), LATERAL (SELECT * FROM dead WHERE seq = seq_ OFFSET 0) d
@@ -155,9 +168,12 @@ CREATE FUNCTION load_letters(seqs bigint[], serials bigint[]) RETURNS SETOF stor
     ));
 END $$;
 
-CREATE FUNCTION read_inbox(name_ text) RETURNS SETOF inbox LANGUAGE plpgsql STABLE AS $$ BEGIN
+CREATE OR REPLACE FUNCTION read_inbox(name_ text) RETURNS SETOF inbox LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    from_ bigint := coalesce((look(name_)).inbox_from, 0);
+BEGIN
     RETURN QUERY SELECT (i).* FROM (
         SELECT i, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS before
-        FROM (SELECT i, length(payload) + octet_length(headers) AS size FROM inbox i WHERE queue = name_ ORDER BY number LIMIT @BATCH_COUNT@) sized
+        FROM (SELECT i, length(payload) + octet_length(headers) AS size FROM inbox i WHERE queue = name_ AND number >= from_ ORDER BY number LIMIT @BATCH_COUNT@) sized
     ) summed WHERE before < @BATCH_BYTES@;
 END $$;

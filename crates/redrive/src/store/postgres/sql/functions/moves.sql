@@ -3,20 +3,18 @@
 -- Tables are reached only by `= ANY` and by subqueries, never by a plain join: plans are kept for the
 -- life of a connection, and one made while a table was empty must still be right when it is huge.
 
-CREATE FUNCTION clock(manual bigint) RETURNS bigint LANGUAGE sql VOLATILE
+CREATE OR REPLACE FUNCTION clock(manual bigint) RETURNS bigint LANGUAGE sql VOLATILE
 RETURN coalesce(manual, (extract(epoch FROM clock_timestamp()) * 1000000)::bigint);
 
--- Byte strings travel as one literal, which is read several times faster than an array's.
-CREATE FUNCTION slices(bytes bytea, starts int[], sizes int[]) RETURNS bytea[] LANGUAGE plpgsql STABLE AS $$ BEGIN
-    RETURN ARRAY(SELECT substring(bytes FROM pg_catalog.unnest(starts) FOR pg_catalog.unnest(sizes)));
-END $$;
-
--- Locks a queue and reads it. If there is none, its id is null.
-CREATE FUNCTION take(name_ text, make boolean) RETURNS queues LANGUAGE plpgsql AS $$
+-- Locks a queue and reads it. If there is none, its id is null. A caller that knows another format is turned away.
+CREATE OR REPLACE FUNCTION take(name_ text, make boolean) RETURNS queues LANGUAGE plpgsql AS $$
 DECLARE
     id_ int := (SELECT id FROM queues WHERE name = name_);
     q queues;
 BEGIN
+    IF current_setting('redrive.format', true) IS DISTINCT FROM '@FORMAT@' THEN
+        RAISE 'the store has been upgraded to format @FORMAT@, which this Redrive does not know' USING ERRCODE = 'RD001';
+    END IF;
     IF current_setting('synchronous_commit') = 'off' THEN
         PERFORM set_config('synchronous_commit', 'on', true);
     END IF;
@@ -30,24 +28,24 @@ BEGIN
     RETURN q;
 END $$;
 
-CREATE FUNCTION save(q queues) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
+CREATE OR REPLACE FUNCTION save(q queues) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
     UPDATE queues SET
         last = q.last, paused = q.paused, asleep = q.asleep, rate_at = q.rate_at,
-        ready_rank = q.ready_rank, ready_due = q.ready_due, waiting_due = q.waiting_due,
+        ready_rank = q.ready_rank, ready_due = q.ready_due, waiting_due = q.waiting_due, inbox_from = q.inbox_from,
         blocked = q.blocked, waiting = q.waiting, ready = q.ready, running = q.running, dead = q.dead,
         done = q.done, discarded = q.discarded, retried = q.retried, died = q.died
     WHERE id = q.id AND queues IS DISTINCT FROM q;
 END $$;
 
 -- NOTIFY holds a lock across the cluster until commit, so it is sent once for each time that workers go idle.
-CREATE FUNCTION stir(INOUT q queues) LANGUAGE plpgsql AS $$ BEGIN
+CREATE OR REPLACE FUNCTION stir(INOUT q queues) LANGUAGE plpgsql AS $$ BEGIN
     IF q.asleep THEN
         PERFORM pg_notify(current_schema(), q.name);
         q.asleep := false;
     END IF;
 END $$;
 
-CREATE FUNCTION count_ready(INOUT q queues, count_ bigint, rank_ int, due_ bigint) LANGUAGE plpgsql AS $$ BEGIN
+CREATE OR REPLACE FUNCTION count_ready(INOUT q queues, count_ bigint, rank_ int, due_ bigint) LANGUAGE plpgsql AS $$ BEGIN
     IF count_ > 0 AND (q.ready = 0 OR (rank_, due_) < (q.ready_rank, q.ready_due)) THEN
         q.ready_rank := rank_;
         q.ready_due := due_;
@@ -56,7 +54,7 @@ CREATE FUNCTION count_ready(INOUT q queues, count_ bigint, rank_ int, due_ bigin
 END $$;
 
 -- Gives each message that shares one of these rows of `ready` a row of its own, but for a range of seqs that leave.
-CREATE FUNCTION loosen(tids tid[], low bigint, high bigint) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION loosen(tids tid[], low bigint, high bigint) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     run ready;
 BEGIN
@@ -67,7 +65,7 @@ BEGIN
     END LOOP;
 END $$;
 
-CREATE FUNCTION shelve(INOUT q queues, now_ bigint, refs ref[]) LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION shelve(INOUT q queues, now_ bigint, refs ref[]) LANGUAGE plpgsql AS $$
 DECLARE
     count_ bigint; rank_ int; due_ bigint;
 BEGIN
@@ -84,7 +82,7 @@ BEGIN
 END $$;
 
 -- Puts each message at the end of its order key, or on a shelf if nothing is ahead of it.
-CREATE FUNCTION enter(INOUT q queues, now_ bigint, refs ref[]) LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION enter(INOUT q queues, now_ bigint, refs ref[]) LANGUAGE plpgsql AS $$
 DECLARE
     count_ bigint;
 BEGIN
@@ -94,7 +92,7 @@ BEGIN
             WHERE order_key IS NOT NULL ORDER BY order_key, place
             ON CONFLICT DO NOTHING RETURNING opener
         ), held_back AS (
-            INSERT INTO blocked SELECT r.*, q.id FROM unnest(refs) r
+            INSERT INTO blocked SELECT r.*, q.id, due <= now_ FROM unnest(refs) r
             WHERE order_key IS NOT NULL AND seq NOT IN (SELECT opener FROM opened) RETURNING seq
         )
         SELECT (SELECT count(*) FROM held_back), ARRAY(SELECT r FROM unnest(refs) r WHERE order_key IS NULL OR seq IN (SELECT opener FROM opened))
@@ -105,7 +103,7 @@ BEGIN
 END $$;
 
 -- Takes the first messages out of their order keys, and lets the next ones go.
-CREATE FUNCTION leave(INOUT q queues, now_ bigint, refs ref[]) LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION leave(INOUT q queues, now_ bigint, refs ref[]) LANGUAGE plpgsql AS $$
 DECLARE
     nexts ref[];
 BEGIN
@@ -120,7 +118,7 @@ BEGIN
                 ORDER BY b.order_key, b.queue, b.place, b.seq LIMIT 1
             )
             FROM unnest(refs) r
-        )) RETURNING (seq, due, place, rank, size, extra, order_key, key_row)::ref AS next
+        )) RETURNING (seq, CASE WHEN is_due THEN least(due, now_) ELSE due END, place, rank, size, extra, order_key, key_row)::ref AS next
     )
     SELECT ARRAY(SELECT next FROM freed) INTO nexts;
     DELETE FROM lanes WHERE queue = q.id AND order_key = ANY (ARRAY(SELECT order_key FROM unnest(refs) EXCEPT SELECT order_key FROM unnest(nexts)));
@@ -129,7 +127,7 @@ BEGIN
 END $$;
 
 -- Removes messages that are on no shelf, and lets go of their keys.
-CREATE FUNCTION remove(q queues, now_ bigint, refs ref[]) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION remove(q queues, now_ bigint, refs ref[]) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     seqs bigint[]; with_progress bigint[]; key_rows bigint[]; low bigint; high bigint;
 BEGIN
@@ -161,12 +159,12 @@ BEGIN
 END $$;
 
 -- `replaced` has all of them that had progress before.
-CREATE FUNCTION set_progress(seqs bigint[], records bytea[], replaced bigint[]) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
+CREATE OR REPLACE FUNCTION set_progress(seqs bigint[], records bytea[], replaced bigint[]) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
     DELETE FROM progress WHERE seq = ANY (replaced);
     INSERT INTO progress SELECT unnest(seqs), unnest(records);
 END $$;
 
-CREATE FUNCTION forget_keys(q queues, now_ bigint, most int) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION forget_keys(q queues, now_ bigint, most int) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     old record;
 BEGIN
@@ -179,24 +177,24 @@ BEGIN
 END $$;
 
 -- Follows the rule at `GroupId`.
-CREATE FUNCTION choose_group(q queues, d death) RETURNS bigint LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION choose_group(q queues, family_ bigint, cause_ bigint, label_ bytea) RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
-    row_ bigint := (SELECT id FROM groups WHERE queue = q.id AND family = d.family AND cause = d.cause);
+    row_ bigint := (SELECT id FROM groups WHERE queue = q.id AND family = family_ AND cause = cause_);
     in_queue bigint; in_family bigint;
 BEGIN
     IF row_ IS NOT NULL THEN RETURN row_; END IF;
-    SELECT count(*), count(*) FILTER (WHERE family = d.family) INTO in_queue, in_family FROM groups WHERE queue = q.id;
+    SELECT count(*), count(*) FILTER (WHERE family = family_) INTO in_queue, in_family FROM groups WHERE queue = q.id;
     IF in_family >= @FAMILY_GROUPS@ OR in_queue >= @QUEUE_GROUPS@ THEN
-        d.cause := 0;
-        IF in_queue >= 2 * @QUEUE_GROUPS@ AND NOT EXISTS (SELECT FROM groups WHERE queue = q.id AND family = d.family AND cause = 0) THEN
-            d.family := 0;
+        cause_ := 0;
+        IF in_queue >= 2 * @QUEUE_GROUPS@ AND NOT EXISTS (SELECT FROM groups WHERE queue = q.id AND family = family_ AND cause = 0) THEN
+            family_ := 0;
         END IF;
     END IF;
-    INSERT INTO groups (queue, family, cause, label) VALUES (q.id, d.family, d.cause, d.label) ON CONFLICT DO NOTHING;
-    RETURN (SELECT id FROM groups WHERE queue = q.id AND family = d.family AND cause = d.cause);
+    INSERT INTO groups (queue, family, cause, label) VALUES (q.id, family_, cause_, label_) ON CONFLICT DO NOTHING;
+    RETURN (SELECT id FROM groups WHERE queue = q.id AND family = family_ AND cause = cause_);
 END $$;
 
-CREATE FUNCTION count_letters(group_rows bigint[], sign int) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION count_letters(group_rows bigint[], sign int) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     touched bigint[] := ARRAY(SELECT DISTINCT unnest(group_rows));
 BEGIN
@@ -204,15 +202,16 @@ BEGIN
     DELETE FROM groups WHERE id = ANY (touched) AND letters = 0;
 END $$;
 
--- Makes dead letters, in order, of messages that are on no shelf. `death_of` points into `deaths`;
--- a time of failure that is missing is now.
-CREATE FUNCTION bury(INOUT q queues, now_ bigint, refs ref[], death_of int[], failed_ats bigint[], deaths death[]) LANGUAGE plpgsql AS $$
+-- Makes dead letters, in order, of messages that are on no shelf. `death_of` points into the three
+-- lists of groups; a time of failure that is missing is now.
+CREATE OR REPLACE FUNCTION bury(INOUT q queues, now_ bigint, refs ref[], failed_ats bigint[], death_of int[], families bigint[], causes bigint[], labels bytea[])
+LANGUAGE plpgsql AS $$
 DECLARE
     rows_ bigint[] := '{}'; at_ int;
 BEGIN
     IF coalesce(cardinality(refs), 0) = 0 THEN RETURN; END IF;
     FOR at_ IN SELECT which FROM unnest(death_of) WITH ORDINALITY AS d (which, n) GROUP BY which ORDER BY min(n) LOOP
-        rows_[at_] := choose_group(q, deaths[at_]);
+        rows_[at_] := choose_group(q, families[at_], causes[at_], labels[at_]);
     END LOOP;
     rows_ := ARRAY(SELECT rows_[which] FROM unnest(death_of) which);
     INSERT INTO dead
@@ -224,7 +223,7 @@ BEGIN
 END $$;
 
 -- Takes the letters that are still in their spots out of their groups. Each ref's place is its position.
-CREATE FUNCTION unbury(seqs bigint[], serials bigint[]) RETURNS ref[] LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION unbury(seqs bigint[], serials bigint[]) RETURNS ref[] LANGUAGE plpgsql AS $$
 DECLARE
     refs ref[]; rows_ bigint[]; tids tid[];
 BEGIN

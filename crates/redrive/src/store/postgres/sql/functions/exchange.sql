@@ -1,6 +1,6 @@
 -- Leases: settling, claiming, renewing and recovering.
 
-CREATE FUNCTION split(INOUT q queues, now_ bigint, parents ref[], parent_of bigint[], ids uuid[], bodies bytea[]) LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION split(INOUT q queues, now_ bigint, parents ref[], parent_of bigint[], ids uuid[], bodies bytea[]) LANGUAGE plpgsql AS $$
 DECLARE
     seqs bigint[] := ARRAY(SELECT seq FROM unnest(parents)); free ref[] := '{}'; copy ref; c record;
 BEGIN
@@ -12,6 +12,7 @@ BEGIN
         copy := parents[c.at_];
         copy.seq := q.last;
         copy.size := length(c.body);
+        copy.due := least(copy.due, now_);
         IF copy.extra IS NOT NULL THEN
             INSERT INTO progress SELECT copy.seq, progress FROM progress WHERE seq = c.parent;
         END IF;
@@ -21,7 +22,7 @@ BEGIN
         IF copy.order_key IS NULL THEN
             free := free || copy;
         ELSE
-            INSERT INTO blocked SELECT (copy).*, q.id;
+            INSERT INTO blocked SELECT (copy).*, q.id, true;
             q.blocked := q.blocked + 1;
         END IF;
     END LOOP;
@@ -29,7 +30,7 @@ BEGIN
 END $$;
 
 -- Moves what has fallen due among the ready, at most 4,096 at a time.
-CREATE FUNCTION promote(INOUT q queues, now_ bigint) LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION promote(INOUT q queues, now_ bigint) LANGUAGE plpgsql AS $$
 DECLARE
     refs ref[]; tids tid[]; was_asleep boolean := q.asleep;
 BEGIN
@@ -46,16 +47,19 @@ BEGIN
     END IF;
 END $$;
 
-CREATE FUNCTION first_waiting(q queues) RETURNS bigint LANGUAGE plpgsql STABLE AS $$ BEGIN
+CREATE OR REPLACE FUNCTION first_waiting(q queues) RETURNS bigint LANGUAGE plpgsql STABLE AS $$ BEGIN
     IF q.waiting = 0 THEN RETURN NULL; END IF;
     RETURN (SELECT due FROM waiting WHERE queue = q.id AND due >= q.waiting_due ORDER BY due LIMIT 1);
 END $$;
 
-CREATE FUNCTION claim(INOUT q queues, now_ bigint, token_ bigint, worker_ text, life_ bigint, wanted int, skip bigint, interval_ float8, burst bigint)
+CREATE OR REPLACE FUNCTION claim(INOUT q queues, now_ bigint, token_ bigint, worker_ text, life_ bigint, wanted int, skip bigint, interval_ float8, burst bigint)
 LANGUAGE plpgsql AS $$
 DECLARE
-    spent_to float8 := greatest(q.rate_at, now_ - burst); refs ref[]; tids tid[]; has_runs boolean; last_ ref;
+    spent_to float8; refs ref[]; tids tid[]; has_runs boolean; last_ ref;
 BEGIN
+    -- It lies ahead only if the clock has been set back.
+    q.rate_at := least(q.rate_at, now_);
+    spent_to := greatest(q.rate_at, now_ - burst);
     wanted := least(wanted, floor((now_ - spent_to + 0.5) / interval_));
     IF q.paused OR wanted <= 0 OR EXISTS (SELECT FROM leases WHERE token = token_) THEN RETURN; END IF;
     IF q.waiting > 0 THEN
@@ -89,10 +93,10 @@ BEGIN
 END $$;
 
 -- Verdicts are d done, c discard, r retry, z snooze, b back, x dead, s split and h hold.
--- The claimed messages are read by `fetch_stored`, once the lock is free.
-CREATE FUNCTION exchange(
+-- The claimed messages are read by `fetch_lease`, once the lock is free.
+CREATE OR REPLACE FUNCTION exchange(
     name_ text, manual bigint,
-    tokens bigint[], seqs bigint[], verdicts "char"[], delays bigint[], records bytea[], death_of int[], deaths death[],
+    tokens bigint[], seqs bigint[], verdicts "char"[], delays bigint[], records bytea[], death_of int[], families bigint[], causes bigint[], labels bytea[],
     parent_of bigint[], copy_ids uuid[], copy_bodies bytea[],
     token_ bigint, worker_ text, life_ bigint, wanted int, skip bigint, interval_ float8, burst bigint,
     OUT now_ bigint, OUT refused bigint[], OUT next_ bigint, OUT is_empty boolean, OUT has_inbox boolean
@@ -105,7 +109,7 @@ BEGIN
     IF cardinality(seqs) > 0 THEN
         leased := ARRAY(SELECT DISTINCT unnest(tokens));
         -- Whatever the worker says of a message whose completion is committed, it is done.
-        IF EXISTS (SELECT FROM completions WHERE seq BETWEEN q.id::bigint << 42 AND q.last) THEN
+        IF 'd' <> ANY (verdicts) THEN
             completed := ARRAY(SELECT seq FROM completions WHERE seq = ANY (ARRAY(SELECT seq_ FROM unnest(seqs, verdicts) AS s (seq_, v) WHERE v NOT IN ('d', 'h'))));
         END IF;
         SELECT array_agg(n - 1 ORDER BY n) FILTER (WHERE v = '!'),
@@ -119,7 +123,7 @@ BEGIN
         INTO refused, ended, parents, shelved, letters, death_of, kept, kept_in, seqs, records, replaced, q.done, q.discarded, q.retried, settled
         FROM (
             SELECT s.n, h.token, s.death, s.record, h.seq IS NOT NULL AND s.record IS NOT NULL AS has_record, h.extra IS NOT NULL AS had_record,
-                (h.seq, coalesce(now_ + s.delay, h.due), h.place, h.rank, h.size, coalesce(length(s.record), h.extra), h.order_key, h.key_row)::ref AS r,
+                (h.seq, coalesce(now_ + s.delay, least(h.due, now_)), h.place, h.rank, h.size, coalesce(length(s.record), h.extra), h.order_key, h.key_row)::ref AS r,
                 CASE WHEN h.seq IS NULL THEN '!' WHEN h.seq = ANY (completed) THEN 'd' ELSE coalesce(s.verdict, 'h') END::"char" AS v
             FROM (SELECT l.token, r.* FROM leases l, unnest(l.held) r WHERE l.token = ANY (leased)) h
             FULL JOIN (
@@ -140,11 +144,11 @@ BEGIN
             q := split(q, now_, parents, parent_of, copy_ids, copy_bodies);
         END IF;
         q.running := q.running - settled;
-        q := bury(leave(shelve(q, now_, shelved), now_, ended || letters), now_, letters, death_of, NULL, deaths);
+        q := bury(leave(shelve(q, now_, shelved), now_, ended || letters), now_, letters, NULL, death_of, families, causes, labels);
         PERFORM remove(q, now_, ended);
     END IF;
 
-    has_inbox := EXISTS (SELECT FROM inbox WHERE queue = name_);
+    has_inbox := EXISTS (SELECT FROM inbox WHERE queue = name_ AND number >= coalesce(q.inbox_from, 0));
     is_empty := coalesce(q.blocked + q.waiting + q.ready + q.running, 0) = 0 AND NOT has_inbox;
     IF is_empty AND settled > 0 THEN
         -- Workers that run until the queue is empty wait for this.
@@ -163,7 +167,7 @@ BEGIN
 END $$;
 
 -- Returns the leases that no longer exist.
-CREATE FUNCTION renew(name_ text, manual bigint, tokens bigint[], life_ bigint) RETURNS bigint[] LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION renew(name_ text, manual bigint, tokens bigint[], life_ bigint) RETURNS bigint[] LANGUAGE plpgsql AS $$
 DECLARE
     q queues := take(name_, false); now_ bigint := clock(manual); lost bigint[];
 BEGIN
@@ -173,7 +177,7 @@ BEGIN
 END $$;
 
 -- Returns the worker that each message of the new lease was taken from. `abandoned` reads the rest.
-CREATE FUNCTION recover(name_ text, manual bigint, token_ bigint, worker_ text, life_ bigint) RETURNS text[] LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION recover(name_ text, manual bigint, token_ bigint, worker_ text, life_ bigint) RETURNS text[] LANGUAGE plpgsql AS $$
 DECLARE
     q queues := take(name_, false); now_ bigint := clock(manual); old record; refs ref[] := '{}'; losers text[] := '{}'; bytes bigint := 0;
 BEGIN
@@ -185,23 +189,29 @@ BEGIN
         bytes := bytes + (SELECT coalesce(sum(extra), 0) FROM unnest(old.held));
         DELETE FROM leases WHERE token = old.token;
     END LOOP;
-    UPDATE leases SET notice = now_ + life / 3 WHERE queue = q.id AND expires <= now_ AND notice IS NULL;
+    UPDATE leases SET notice = now_ + life / 3 WHERE queue = q.id AND coalesce(notice > now_ + life / 3, expires <= now_);
+    -- Like a notice that lies too far ahead, this dates from before the clock was set back.
+    UPDATE leases SET expires = now_ + life WHERE queue = q.id AND expires > now_ + life;
     IF cardinality(refs) > 0 THEN
         INSERT INTO leases VALUES (token_, life_, now_ + life_, NULL, q.id, worker_, refs);
     END IF;
     RETURN losers;
 END $$;
 
-CREATE FUNCTION announce(manual bigint, token_ bigint, info_ bytea, life bigint) RETURNS boolean LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION announce(manual bigint, token_ bigint, info_ bytea, life bigint) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     now_ bigint := clock(manual); is_told boolean;
 BEGIN
+    -- If the clock has been set back, workers that have died would stay listed for that much longer.
+    IF life > 0 AND (SELECT expires FROM workers WHERE token = token_) > now_ + life THEN
+        UPDATE workers SET expires = now_ + life WHERE token = ANY (ARRAY(SELECT token FROM workers WHERE expires > now_ + life FOR UPDATE SKIP LOCKED));
+    END IF;
     INSERT INTO workers VALUES (token_, now_ + life, false, info_)
     ON CONFLICT (token) DO UPDATE SET expires = now_ + life, info = info_ RETURNING stop INTO is_told;
     DELETE FROM workers WHERE token = ANY (ARRAY(SELECT token FROM workers WHERE expires <= now_ FOR UPDATE SKIP LOCKED));
-    RETURN is_told;
+    RETURN is_told OR (SELECT version::text FROM format) IS DISTINCT FROM current_setting('redrive.format', true);
 END $$;
 
-CREATE FUNCTION stop(tokens bigint[]) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
+CREATE OR REPLACE FUNCTION stop(tokens bigint[]) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
     UPDATE workers SET stop = true WHERE token = ANY (tokens);
 END $$;

@@ -1,7 +1,7 @@
 -- Adding messages, and moving them on an operator's word.
 
 -- Gives entries their keys, one by one. For each, returns its key's row, and the first id if it is a duplicate.
-CREATE FUNCTION take_keys(q queues, now_ bigint, ids uuid[], names text[], types text[], checked boolean[], OUT key_rows bigint[], OUT firsts uuid[])
+CREATE OR REPLACE FUNCTION take_keys(q queues, now_ bigint, ids uuid[], names text[], types text[], checked boolean[], OUT key_rows bigint[], OUT firsts uuid[])
 LANGUAGE plpgsql AS $$
 DECLARE
     k keys; admitted uuid[] := '{}';
@@ -30,14 +30,39 @@ BEGIN
     END LOOP;
 END $$;
 
--- The bodies come as `slices` takes them. Arrays that would hold only nulls may be empty.
--- The answer is `admitted`, with each duplicate's first id at its position;
--- `refused` if the condition does not hold; or `inbox` if that should be admitted first.
-CREATE FUNCTION admit(
+-- Notes a sender's batch. Returns false if it is the one that the sender's receipt already has.
+CREATE OR REPLACE FUNCTION take_receipt(now_ bigint, sender_ bigint, number_ bigint) RETURNS boolean LANGUAGE plpgsql AS $$ BEGIN
+    UPDATE receipts SET number = number_, expires = now_ + @RECEIPT_LIFE@ WHERE sender = sender_ AND number <> number_;
+    IF FOUND THEN RETURN true; END IF;
+    INSERT INTO receipts VALUES (sender_, number_, now_ + @RECEIPT_LIFE@) ON CONFLICT DO NOTHING;
+    IF NOT FOUND THEN RETURN false; END IF;
+    -- Senders are random numbers, so the neighbours of new ones come to cover the whole table.
+    DELETE FROM receipts WHERE sender = ANY (ARRAY(
+        SELECT sender FROM receipts WHERE expires < now_ AND sender = ANY (ARRAY(SELECT sender FROM receipts WHERE sender > sender_ ORDER BY sender LIMIT 4))
+        FOR UPDATE SKIP LOCKED
+    ));
+    RETURN true;
+END $$;
+
+-- The queue's next `inbox_from`, given a number that was committed before this call. A sender that takes its lock
+-- later draws a higher one; one that has let go of its lock has committed, and the last statement sees its rows.
+CREATE OR REPLACE FUNCTION inbox_floor(q queues, committed bigint) RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    floor_ bigint := least(committed + 1, (
+        SELECT min(objid::bigint) << 10 FROM pg_locks
+        WHERE locktype = 'advisory' AND classid = 'inbox'::regclass AND objsubid = 2 AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+    ));
+BEGIN
+    RETURN greatest(q.inbox_from, least(floor_, (SELECT min(number) FROM inbox WHERE queue = q.name AND number >= q.inbox_from)));
+END $$;
+
+-- Arrays that would hold only nulls may be empty. The answer is `admitted`, with each duplicate's first id at its position;
+-- `refused` if the condition does not hold; `repeated` if an earlier try was admitted; or `inbox` if that should be admitted first.
+CREATE OR REPLACE FUNCTION admit(
     name_ text, manual bigint, yields boolean,
-    mark text, old_mark bytea, new_mark bytea, replaces_seq bigint, replaces_serial bigint, inbox_numbers bigint[],
+    mark text, old_mark bytea, new_mark bytea, replaces_seq bigint, replaces_serial bigint, sender bigint, receipt bigint, inbox_numbers bigint[],
     ids uuid[], ranks int[], delays bigint[], times bigint[], order_keys text[], names text[], types text[], checked boolean[],
-    bytes bytea, starts int[], sizes int[], records bytea[], death_of int[], failed_ats bigint[], deaths death[],
+    bodies bytea[], sizes int[], records bytea[], failed_ats bigint[], death_of int[], families bigint[], causes bigint[], labels bytea[],
     OUT answer text, OUT firsts uuid[]
 ) LANGUAGE plpgsql AS $$
 DECLARE
@@ -45,9 +70,14 @@ DECLARE
 BEGIN
     answer := 'refused';
     firsts := '{}';
-    IF yields AND EXISTS (SELECT FROM inbox WHERE queue = name_) THEN
+    IF yields AND EXISTS (SELECT FROM inbox WHERE queue = name_ AND number >= q.inbox_from) THEN
         answer := 'inbox';
         RETURN;
+    ELSIF sender IS NOT NULL THEN
+        IF NOT take_receipt(now_, sender, receipt) THEN
+            answer := 'repeated';
+            RETURN;
+        END IF;
     ELSIF mark IS NOT NULL THEN
         IF old_mark IS DISTINCT FROM (SELECT value FROM marks WHERE queue = q.id AND name = mark) THEN RETURN; END IF;
         INSERT INTO marks VALUES (q.id, mark, new_mark) ON CONFLICT (queue, name) DO UPDATE SET value = new_mark;
@@ -59,6 +89,10 @@ BEGIN
     ELSIF cardinality(inbox_numbers) > 0 THEN
         IF cardinality(inbox_numbers) <> (SELECT count(*) FROM inbox WHERE queue = name_ AND number = ANY (inbox_numbers)) THEN RETURN; END IF;
         DELETE FROM inbox WHERE queue = name_ AND number = ANY (inbox_numbers);
+        -- Reading the server's locks costs more than passing over a few dead rows.
+        IF inbox_numbers[cardinality(inbox_numbers)] >> 10 > q.inbox_from >> 10 THEN
+            q.inbox_from := inbox_floor(q, inbox_numbers[cardinality(inbox_numbers)]);
+        END IF;
     END IF;
     answer := 'admitted';
     q.last := greatest(q.last, q.id::bigint << 42);
@@ -74,15 +108,15 @@ BEGIN
             FROM unnest(names, types) WITH ORDINALITY AS k (key, type, n) WHERE key IS NOT NULL;
             key_rows := ARRAY(SELECT CASE WHEN key IS NOT NULL THEN q.last + n END FROM unnest(names) WITH ORDINALITY AS k (key, n));
         END IF;
-        INSERT INTO messages SELECT generate_series(q.last + 1, q.last + cardinality(ids)), unnest(ids), q.id, substring(bytes FROM unnest(starts) FOR unnest(sizes));
+        INSERT INTO messages SELECT generate_series(q.last + 1, q.last + cardinality(ids)), unnest(ids), q.id, unnest(bodies);
     EXCEPTION WHEN unique_violation THEN
         SELECT * INTO key_rows, firsts FROM take_keys(q, now_, ids, names, types, checked);
-        INSERT INTO messages SELECT q.last + n, id, q.id, substring(bytes FROM starts[n] FOR sizes[n])
-        FROM unnest(ids, firsts) WITH ORDINALITY AS e (id, first, n) WHERE first IS NULL;
+        INSERT INTO messages SELECT q.last + n, id, q.id, body
+        FROM unnest(ids, bodies, firsts) WITH ORDINALITY AS e (id, body, first, n) WHERE first IS NULL;
     END;
     -- As a rule they also differ in nothing that a shelf holds but their sizes, and so share rows.
     IF cardinality(ids) > 0 AND array_position(key_rows, NULL) IS NULL AND ranks[1] = ALL (ranks) IS NOT FALSE AND array_position(ranks, NULL) IS NULL
-        AND cardinality(firsts) + cardinality(delays) + cardinality(times) + cardinality(order_keys) + cardinality(records) + cardinality(deaths) = 0
+        AND cardinality(firsts) + cardinality(delays) + cardinality(times) + cardinality(order_keys) + cardinality(records) + cardinality(death_of) = 0
     THEN
         INSERT INTO ready
         SELECT q.last + n, now_, q.last + n, coalesce(ranks[1], 0), sizes[n], NULL, NULL, key_rows[n], q.id, nullif(sizes[n + 1 : n + @RUN@ - 1], '{}')
@@ -107,10 +141,10 @@ BEGIN
         WHERE first IS NULL
     ) e;
     q.last := q.last + cardinality(ids);
-    PERFORM save(bury(enter(q, now_, refs), now_, letters, death_of, failed_ats, deaths));
+    PERFORM save(bury(enter(q, now_, refs), now_, letters, failed_ats, death_of, families, causes, labels));
 END $$;
 
-CREATE FUNCTION pause(name_ text, paused_ boolean) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION pause(name_ text, paused_ boolean) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     q queues := take(name_, true);
 BEGIN
@@ -119,20 +153,26 @@ BEGIN
 END $$;
 
 -- Returns the positions, from 1, of the letters that were in their spots.
-CREATE FUNCTION revive(name_ text, manual bigint, seqs bigint[], serials bigint[], delays bigint[], times bigint[]) RETURNS bigint[] LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION revive(name_ text, manual bigint, seqs bigint[], serials bigint[], delays bigint[], times bigint[], records bytea[])
+RETURNS bigint[] LANGUAGE plpgsql AS $$
 DECLARE
-    q queues := take(name_, false); now_ bigint := clock(manual); refs ref[] := unbury(seqs, serials); moved ref[];
+    q queues := take(name_, false); now_ bigint := clock(manual); refs ref[] := unbury(seqs, serials); moved ref[]; rewritten bigint[];
 BEGIN
     moved := ARRAY(
-        SELECT (seq, greatest(now_ + coalesce(delays[place], 0), times[place]), q.last + place, rank, size, extra, order_key, key_row)::ref FROM unnest(refs)
+        SELECT (seq, greatest(now_ + coalesce(delays[place], 0), times[place]), q.last + place, rank, size, coalesce(length(records[place]), extra), order_key, key_row)::ref
+        FROM unnest(refs)
     );
+    IF cardinality(records) > 0 THEN
+        SELECT array_agg(seq), array_agg(records[place]) INTO rewritten, records FROM unnest(refs) WHERE records[place] IS NOT NULL;
+        PERFORM set_progress(rewritten, records, rewritten);
+    END IF;
     q.last := q.last + cardinality(seqs);
     q.dead := q.dead - cardinality(refs);
     PERFORM save(enter(q, now_, moved));
     RETURN ARRAY(SELECT place FROM unnest(refs));
 END $$;
 
-CREATE FUNCTION delete_letters(name_ text, manual bigint, seqs bigint[], serials bigint[]) RETURNS bigint LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION delete_letters(name_ text, manual bigint, seqs bigint[], serials bigint[]) RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
     q queues := take(name_, false); refs ref[] := unbury(seqs, serials);
 BEGIN
@@ -142,8 +182,10 @@ BEGIN
     RETURN cardinality(refs);
 END $$;
 
-CREATE FUNCTION cancel(name_ text, manual bigint, seqs bigint[], ranks int[], dues bigint[], places bigint[], records bytea[], death_of int[], failed_ats bigint[], deaths death[])
-RETURNS bigint LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION cancel(
+    name_ text, manual bigint, seqs bigint[], ranks int[], dues bigint[], places bigint[], records bytea[],
+    failed_ats bigint[], death_of int[], families bigint[], causes bigint[], labels bytea[]
+) RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
     q queues := take(name_, false); now_ bigint := clock(manual);
     refs ref[]; fronts ref[]; in_ready tid[]; in_waiting tid[]; in_blocked tid[];
@@ -160,7 +202,7 @@ BEGIN
     FROM unnest(seqs, ranks, dues, places, records, death_of, failed_ats) AS c (seq_, rank_, due_, place_, record, death, failed_at), LATERAL (
         SELECT 'r' AS shelf, ctid AS at_, seq, due, place, rank, size, extra, order_key, key_row, queue FROM ready WHERE (queue, rank, due, place, seq) = (q.id, rank_, due_, place_, seq_)
         UNION ALL SELECT 'w', ctid, * FROM waiting WHERE (queue, due, place, seq) = (q.id, due_, place_, seq_)
-        UNION ALL SELECT 'b', ctid, * FROM blocked WHERE (place, seq, due) = (place_, seq_, due_)
+        UNION ALL SELECT 'b', ctid, seq, due, place, rank, size, extra, order_key, key_row, queue FROM blocked WHERE (place, seq, due) = (place_, seq_, due_)
         LIMIT 1
     ) found_;
     DELETE FROM ready WHERE ctid = ANY (in_ready);
@@ -170,11 +212,11 @@ BEGIN
     q.waiting := q.waiting - coalesce(cardinality(in_waiting), 0);
     q.blocked := q.blocked - coalesce(cardinality(in_blocked), 0);
     PERFORM set_progress(seqs, records, seqs);
-    PERFORM save(bury(leave(q, now_, fronts), now_, refs, death_of, failed_ats, deaths));
+    PERFORM save(bury(leave(q, now_, fronts), now_, refs, failed_ats, death_of, families, causes, labels));
     RETURN coalesce(cardinality(refs), 0);
 END $$;
 
-CREATE FUNCTION run_now(name_ text, manual bigint, seqs bigint[], dues bigint[], places bigint[]) RETURNS bigint LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION run_now(name_ text, manual bigint, seqs bigint[], dues bigint[], places bigint[]) RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
     q queues := take(name_, false); now_ bigint := clock(manual); refs ref[];
 BEGIN

@@ -1,0 +1,93 @@
+//! The connections of one client.
+
+use std::sync::Arc;
+
+use deadpool::managed::{self, Metrics, Object, PoolError, QueueMode, RecycleError, RecycleResult};
+use tokio::time::timeout;
+use tokio_postgres::Row;
+
+use super::connection::{Connection, Fault, Work};
+use super::settings::Settings;
+use crate::store::receipt::Senders;
+use crate::store::remote::REPLY_TIMEOUT;
+use crate::{Error, Result};
+
+/// Each queue has one or two exchanges in flight, and they are short.
+const CONNECTIONS: usize = 4;
+
+struct Manager(Arc<Settings>);
+
+impl managed::Manager for Manager {
+    type Type = Connection;
+    type Error = Error;
+
+    async fn create(&self) -> Result<Connection> {
+        Connection::open(&self.0, None).await
+    }
+
+    async fn recycle(&self, connection: &mut Connection, _: &Metrics) -> RecycleResult<Error> {
+        connection
+            .is_usable()
+            .then_some(())
+            .ok_or(RecycleError::message("it is closed, or a call on it failed"))
+    }
+}
+
+pub(super) struct Pool {
+    pub(super) settings: Arc<Settings>,
+    pub(super) senders: Senders,
+    connections: managed::Pool<Manager>,
+}
+
+impl Pool {
+    pub(super) fn new(settings: Arc<Settings>) -> Self {
+        let builder = managed::Pool::builder(Manager(settings.clone()));
+        let connections = builder.max_size(CONNECTIONS).queue_mode(QueueMode::Lifo).build();
+        let connections = connections.expect("a pool with no timeouts needs no runtime");
+        Self { settings, senders: Senders::default(), connections }
+    }
+
+    async fn connection(&self) -> Result<Object<Manager>> {
+        match timeout(REPLY_TIMEOUT + self.settings.connect_timeout, self.connections.get()).await {
+            Ok(Ok(connection)) => Ok(connection),
+            Ok(Err(PoolError::Backend(error))) => Err(error),
+            _ => Err(self.settings.fail("every connection is still busy with an earlier call")),
+        }
+    }
+
+    /// Returns the rows of each call.
+    pub(super) async fn run(&self, work: Work<'_>) -> Result<Vec<Vec<Row>>> {
+        self.try_run(work).await?.map_err(|error| self.settings.explain(error))
+    }
+
+    /// As [`run`](Self::run), with the driver's error left for the caller to read.
+    pub(super) async fn try_run(
+        &self,
+        work: Work<'_>,
+    ) -> Result<Result<Vec<Vec<Row>>, tokio_postgres::Error>> {
+        let mut is_first_try = true;
+        loop {
+            let mut connection = self.connection().await?;
+            let fault = match connection.run(work).await {
+                Ok(rows) => return Ok(Ok(rows)),
+                Err(Fault::Driver(error)) if !is_closed(&error) => return Ok(Err(error)),
+                Err(fault) => fault,
+            };
+            // Whatever broke this connection has most likely broken the idle ones too.
+            let was_reused = Object::metrics(&connection).recycle_count > 0;
+            drop(connection);
+            self.connections.retain(|_, _| false);
+            self.senders.retire_all();
+            match fault {
+                Fault::Silent => return Err(self.settings.fail("the server did not answer in 10 s")),
+                Fault::Driver(_) if was_reused && is_first_try => is_first_try = false,
+                Fault::Driver(error) => return Ok(Err(error)),
+            }
+        }
+    }
+}
+
+/// Class 08 is a connection's fault, and 57P the server's shutdown.
+fn is_closed(error: &tokio_postgres::Error) -> bool {
+    error.code().is_none_or(|code| code.code().starts_with("08") || code.code().starts_with("57P"))
+}

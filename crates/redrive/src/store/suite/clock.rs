@@ -1,0 +1,119 @@
+//! What goes by the store's clock: rates, and everything when that clock is set back.
+
+use std::time::Duration;
+
+use rand::rngs::ChaCha8Rng;
+use rand::{RngExt, SeedableRng};
+
+use super::*;
+use crate::Rate;
+
+redrive_testbed::on_every_store!(async:
+    no_period_has_more_starts_than_the_rate,
+    a_burst_is_saved_up_and_no_more,
+    a_rate_goes_on_when_the_clock_is_set_back,
+    order_keys_go_on_when_the_clock_is_set_back,
+    leases_and_workers_expire_when_the_clock_is_set_back,
+);
+
+const HOUR: Micros = 3600 * SECOND;
+
+fn at_rate(rate: Rate, burst: u32, round_trip: Duration) -> Claim {
+    Claim { rate: Some(rate.allowance(burst, round_trip)), ..claim(BATCH_COUNT) }
+}
+
+async fn no_period_has_more_starts_than_the_rate(on: &TestStore) {
+    let (rig, mut random) = (Rig::new(on).await, ChaCha8Rng::seed_from_u64(1));
+    for (count, period, round_trip) in
+        [(10, SECOND, 0), (500, SECOND, 0), (500, SECOND, 80_000), (3, 60 * SECOND, 0)]
+    {
+        let queue = format!("{count} {period} {round_trip}");
+        let [per, trip] = [period, round_trip].map(|micros| Duration::from_micros(micros as u64));
+        rig.send(&queue, (0..4 * count + 1).map(|_| entry("x"))).await;
+        let mut starts = Vec::new();
+        while starts.len() < 4 * count {
+            let reply = rig.claim(&queue, &at_rate(Rate::new(count as u32, per), 1, trip)).await;
+            starts.extend(reply.claimed.iter().map(|_| reply.now + random.random_range(0..30_000)));
+            let wait = reply.next.map_or(0, |next| next - reply.now) + random.random_range(0..15_000);
+            rig.pass(wait.max(round_trip));
+        }
+        starts.sort();
+        assert!(starts.windows(count + 1).all(|starts| starts[count] - starts[0] >= period), "{queue}");
+        assert!(starts[4 * count - 1] - starts[0] < 4 * (period + round_trip + 60_000), "{queue}");
+    }
+}
+
+async fn a_burst_is_saved_up_and_no_more(on: &TestStore) {
+    let rig = Rig::new(on).await;
+    rig.send("q", (0..100).map(|_| entry("x"))).await;
+    let take = async |burst| rig.claim("q", &at_rate(Rate::per_second(10), burst, Duration::ZERO)).await;
+    for burst in [1, 7] {
+        rig.pass(HOUR);
+        assert_eq!(take(burst).await.claimed.len(), burst as usize);
+        let reply = take(burst).await;
+        rig.pass(reply.next.unwrap() - reply.now - 1);
+        assert_eq!((reply.claimed.len(), take(burst).await.claimed.len()), (0, 0));
+        rig.pass(1);
+        assert_eq!(take(burst).await.claimed.len(), 1);
+    }
+}
+
+async fn a_rate_goes_on_when_the_clock_is_set_back(on: &TestStore) {
+    let rig = Rig::new(on).await;
+    rig.send("q", ["a", "b"].map(entry)).await;
+    let take = async || rig.claim("q", &at_rate(Rate::per_second(10), 1, Duration::ZERO)).await.claimed.len();
+    assert_eq!(take().await, 1);
+    rig.clock.set_back(HOUR);
+    assert_eq!(take().await, 0);
+    rig.pass(SECOND / 5);
+    assert_eq!(take().await, 1);
+}
+
+async fn order_keys_go_on_when_the_clock_is_set_back(on: &TestStore) {
+    let rig = Rig::new(on).await;
+    let in_key = |body, due| Entry { order_key: Some("k".into()), due, ..entry(body) };
+    rig.send("q", [in_key("first", Due::NOW), in_key("second", Due::NOW)]).await;
+    rig.clock.set_back(HOUR);
+    rig.send("q", [in_key("delayed", Due::After(60 * SECOND))]).await;
+
+    let copies = Verdict::Split(["a", "b"].map(|body| (Id::generate(), body.into())).into());
+    let steps = [
+        ("first", Verdict::Return { progress: None }),
+        ("first", Verdict::Return { progress: Some("p".into()) }),
+        ("first", copies),
+        ("a", Verdict::Done),
+        ("b", Verdict::Done),
+        ("second", Verdict::Done),
+    ];
+    for (body, verdict) in steps {
+        let claim = claim(9);
+        let claimed = rig.claim("q", &claim).await.claimed;
+        assert_eq!(Vec::from_iter(claimed.iter().map(|stored| &stored.body)), [body]);
+        rig.clock.set_back(SECOND);
+        rig.settle("q", vec![Settlement { lease: claim.lease.token, seq: claimed[0].seq, verdict }]).await;
+    }
+    assert!(rig.claim("q", &claim(9)).await.claimed.is_empty(), "a delay is still waited for");
+    rig.pass(66 * SECOND);
+    assert_eq!(rig.claim("q", &claim(9)).await.claimed[0].body, "delayed");
+}
+
+async fn leases_and_workers_expire_when_the_clock_is_set_back(on: &TestStore) {
+    let rig = Rig::new(on).await;
+    rig.send("q", ["given notice", "just claimed"].map(entry)).await;
+    rig.claim("q", &claim(1)).await;
+    rig.pass(LIFE);
+    rig.recover("q", lease()).await.unwrap();
+    rig.claim("q", &claim(1)).await;
+    for worker in [1, 2] {
+        rig.announce(worker, Vec::new(), LIFE).await.unwrap();
+    }
+
+    rig.clock.set_back(HOUR);
+    let mut recovered = Vec::new();
+    for _ in 0..5 {
+        recovered.push(rig.recover("q", lease()).await.unwrap().len());
+        rig.announce(1, Vec::new(), LIFE).await.unwrap();
+        rig.pass(LIFE / 3);
+    }
+    assert_eq!((recovered, rig.workers().await.unwrap().len()), (vec![0, 1, 0, 0, 1], 1));
+}
