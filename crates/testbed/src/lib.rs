@@ -3,6 +3,7 @@
 //! Each store has servers of its own on loopback, so a test may kill and restart them.
 
 mod brokers;
+mod clock;
 mod proxy;
 mod server;
 mod services;
@@ -14,6 +15,7 @@ use std::sync::Mutex;
 use tempfile::TempDir;
 
 pub use self::brokers::{Rabbit, SqsEmulator, installed};
+pub use self::clock::{SteppedClock, step_clock};
 pub use self::proxy::Proxy;
 use self::server::Server;
 
@@ -96,6 +98,11 @@ impl TestStore {
         Self { url: format!("sqlite://{}/store.db", store.folder().display()), ..store }
     }
 
+    /// The same, under a name whose tests are ignored unless asked for, since they need an older release.
+    pub fn released_sqlite() -> Self {
+        Self::sqlite()
+    }
+
     /// Its URL.
     pub fn url(&self) -> &str {
         &self.url
@@ -119,6 +126,21 @@ impl TestStore {
             lock
         });
         Outage { store: self, lock }
+    }
+
+    /// Starts its server again, on this clock. SQLite goes by the clock of whichever process uses it.
+    pub fn use_clock(&self, clock: &SteppedClock) {
+        if let Some(server) = self.servers.lock().unwrap().first_mut() {
+            server.restart_with(|command| _ = command.envs(clock.env()));
+        }
+    }
+
+    /// Starts PostgreSQL again, as a standby that only reads.
+    pub fn demote_postgres(&self) {
+        let server = &mut self.servers.lock().unwrap()[0];
+        server.write("data/standby.signal", "");
+        server.ready = "ready to accept read-only connections";
+        server.restart_with(|_| {});
     }
 
     /// Runs the function while no process is in the middle of a write, as when freezing one: a process

@@ -17,7 +17,7 @@ pub(crate) struct Server {
     pub(crate) port: u16,
     command: Command,
     /// What its log says once it is up, and the signal that ends it as a crash would.
-    ready: &'static str,
+    pub(crate) ready: &'static str,
     crash: Signal,
     child: Option<Child>,
     folder: TempDir,
@@ -94,6 +94,12 @@ impl Server {
                     .is_some_and(|_| panic!("the server did not start:\n{}", read_log()))
         });
         self.child = Some(child);
+    }
+
+    pub(crate) fn restart_with(&mut self, change: impl FnOnce(&mut Command)) {
+        self.kill();
+        change(&mut self.command);
+        self.start();
     }
 
     pub(crate) fn kill(&mut self) {

@@ -71,7 +71,12 @@ fn redis_url(port: u16) -> String {
 impl TestStore {
     /// PostgreSQL with its default settings.
     pub fn postgres() -> Self {
-        let server = start_postgres(new_postgres(), &[]);
+        Self::postgres_with(&[])
+    }
+
+    /// PostgreSQL with further arguments.
+    pub fn postgres_with(args: &[&str]) -> Self {
+        let server = start_postgres(new_postgres(), args);
         Self::new(postgres_url(server.port), vec![server])
     }
 

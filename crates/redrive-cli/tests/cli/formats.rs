@@ -43,6 +43,17 @@ fn format_1_opens_on_postgres() {
         run(Command::new("psql").args([on.url(), "-v", "ON_ERROR_STOP=1", "-f", &format!("{FOLDER}/1.sql")]));
     assert_eq!(loaded.code, Some(0), "{}", loaded.stderr);
     holds_every_record(&on);
+
+    // The file has the functions of its release. What ran above must have been today's, on today's tables.
+    let new = TestStore::postgres();
+    new.ok("migrate");
+    let schema = |on: &TestStore| {
+        let dump =
+            run(Command::new("pg_dump").args(["--schema-only", "--schema", "redrive", on.url()])).stdout;
+        Vec::from_iter(dump.lines().filter(|line| !line.starts_with('\\')).map(String::from))
+    };
+    assert!(schema(&on).iter().any(|line| line.contains("FUNCTION redrive.exchange")));
+    assert_eq!(schema(&on), schema(&new));
 }
 
 #[test]

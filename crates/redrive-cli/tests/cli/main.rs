@@ -2,7 +2,9 @@
 
 #[cfg(all(feature = "amqp", feature = "kafka", feature = "postgres", feature = "redis", feature = "sqs"))]
 mod brokers;
+mod clock;
 mod config;
+mod confirming;
 mod crashes;
 mod dead;
 mod files;
@@ -22,10 +24,16 @@ mod limits;
     feature = "web"
 ))]
 mod manual;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod rig;
 #[cfg(all(feature = "postgres", feature = "redis"))]
 mod servers;
 mod sqlite_file;
+#[cfg(all(feature = "postgres", feature = "redis"))]
+mod upgrades;
+#[cfg(all(feature = "postgres", feature = "redis"))]
+mod urls;
 #[cfg(feature = "web")]
 mod web;
 mod work;

@@ -14,6 +14,7 @@ on_every_store!([postgres, redis]
     a_worker_resumes_after_restarts_and_silence,
     a_workers_own_clock_does_not_matter,
     a_long_outage_is_waited_out_calmly,
+    a_large_message_crosses_a_slow_link,
     none_is_lost_while_workers_and_server_are_killed,
 );
 
@@ -61,7 +62,11 @@ fn a_wrong_url_gets_one_clear_line(on: &TestStore) {
     fails(on.url().replace(PASSWORD, "not-sesame"), 1, "password");
     fails(on.url().replace(PASSWORD, "sesame/sesame"), 2, "percent-encode");
     fails(on.url().replace(PASSWORD, "1234/sesame"), 2, "percent-encode");
-    fails(format!("{}?namespce=sesame", on.url()), 2, "the options are namespace");
+    fails(
+        format!("{}?namespce=sesame", on.url()),
+        2,
+        "namespce, which Redrive cannot honour; the options are namespace",
+    );
     fails(format!("{}?namespace=a;b", on.url()), 2, "namespace is not valid");
     let _outage = on.outage();
     fails(on.url().into(), 1, "check that the server is up");
@@ -215,6 +220,20 @@ fn a_long_outage_is_waited_out_calmly(on: &TestStore) {
     drop(outage);
     assert_eq!((worker.exit_code(), on.counts()), (Some(0), [0, 0, 0, 1, 0]));
     assert_eq!(on.json("dead export")["history"].as_array().unwrap().len(), 1);
+}
+
+/// It takes 13 s each way, which is longer than a server may be silent.
+fn a_large_message_crosses_a_slow_link(on: &TestStore) {
+    let proxy = Proxy::new(on.port());
+    proxy.throttle(10_000_000);
+    let store = proxy.url(on.url());
+    on.send_numbers(1000, "");
+    on.write("large", format!("\"{}\"", "x".repeat((16 << 20) - 2)));
+    on.ok(&format!("send job --file large --store {store}"));
+    on.send_numbers(1000, "");
+    on.write("h.py", pipe_script("pass"));
+    let worked = on.ok(&format!("work --pipe 'python3 h.py' --concurrency 2 --until-empty --store {store}"));
+    assert!(on.counts() == [0, 0, 0, 0, 2001] && !worked.stderr.contains("failing"), "{}", worked.stderr);
 }
 
 fn none_is_lost_while_workers_and_server_are_killed(on: &TestStore) {

@@ -102,7 +102,7 @@ async fn a_rate_holds_across_workers(on: &TestStore) {
         runs.times()
             .into_iter()
             .zip(0u64..)
-            .all(|(time, before)| time - start >= ms(20 * before.saturating_sub(50)))
+            .all(|(time, before)| time - start >= ms(20 * before.saturating_sub(2)))
     );
 }
 

@@ -8,6 +8,7 @@ mod outcomes;
 mod sending;
 #[cfg(feature = "postgres")]
 mod transactions;
+mod undoing;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

@@ -1,5 +1,6 @@
 use futures_util::future::join_all;
 use redrive::{Error, Found, NewMessage, State, limits};
+use redrive_testbed::Proxy;
 
 use crate::*;
 
@@ -9,7 +10,53 @@ redrive_testbed::on_every_store!(async:
     a_batch_with_a_bad_message_sends_none,
     priority_then_due_time_then_order_sent,
     a_feed_commits_its_position_with_its_messages,
+    sends_whose_callers_gave_up_in_an_outage_are_dropped,
 );
+
+mod over_a_network {
+    use super::a_send_whose_reply_is_lost_runs_once;
+
+    redrive_testbed::on_every_store!([postgres, pgbouncer, redis] async: a_send_whose_reply_is_lost_runs_once);
+}
+
+async fn a_send_whose_reply_is_lost_runs_once(on: &TestStore) {
+    let (proxy, direct, runs) = (Proxy::new(on.port()), connect(on).await, Runs::default());
+    let client = redrive::connect(&proxy.url(on.url())).await.unwrap();
+    let first = client.send(Job(0)).key("taken").await.unwrap();
+    proxy.drop_replies();
+    let send = client.send_all([message(1), message(9).key("taken"), message(2).key("free")]);
+    let finish_then_cut = async {
+        until(async || counts(&direct).await.ready == 3).await;
+        drain(direct.worker().concurrency(1).handle(runs.handler(fails_until(1)))).await;
+        proxy.cut();
+    };
+    let sent = tokio::join!(send, finish_then_cut).0.unwrap();
+    let (ids, duplicates): (Vec<_>, Vec<_>) = sent.iter().map(|sent| (sent.id, sent.duplicate)).unzip();
+    let ran = runs.map(Context::id);
+    assert_eq!((ids, duplicates), (vec![ran[1], first.id, ran[2]], vec![false, true, false]));
+    assert_eq!(counts(&direct).await.ready, 0);
+}
+
+async fn sends_whose_callers_gave_up_in_an_outage_are_dropped(on: &TestStore) {
+    let proxy = (!on.url().starts_with("sqlite")).then(|| Proxy::new(on.port()));
+    let client =
+        redrive::connect(&proxy.as_ref().map_or(on.url().into(), |proxy| proxy.url(on.url()))).await.unwrap();
+    client.send(Job(0)).await.unwrap();
+    // A server that is down refuses at once, so here its replies stop instead, those to new connections too.
+    proxy.iter().for_each(|proxy| _ = (proxy.silence(), proxy.drop_replies()));
+    let lock = proxy.is_none().then(|| on.outage());
+    for _ in 0..5 {
+        let sends = (0..1000).map(|n| tokio::time::timeout(ms(20), client.send(Job(n))));
+        assert!(join_all(sends).await.iter().all(|sent| !matches!(sent, Ok(Ok(_)))));
+    }
+    // The store is to come back only once the client has noticed that they gave up.
+    assert!(tokio::time::timeout(ms(500), client.send(Job(0))).await.is_err());
+    tokio::time::sleep(ms(500)).await;
+    drop(lock);
+    proxy.iter().for_each(Proxy::cut);
+    until(async || client.send(Job(0)).key("last").await.is_ok()).await;
+    assert_eq!(counts(&connect(on).await).await.ready, 2);
+}
 
 async fn a_message_sent_twice_has_one_effect(on: &TestStore) {
     let (client, other, runs) = (connect(on).await, connect(on).await, Runs::default());

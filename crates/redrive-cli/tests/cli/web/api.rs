@@ -263,6 +263,14 @@ fn a_confirmed_action_takes_no_more_than_its_preview() {
     until(|| on.lines("log").iter().all(|entry| !entry["count"].is_null()));
     assert_eq!(on.counts(), [0, 1, 0, 4, 0]);
 
+    // A letter that is replayed while the question stands was sent long before it.
+    let cancel = target("cancel");
+    on.ok("dead replay --reason permanent --limit 1 --rate 1/h --yes");
+    on.ok(&format!("cancel --id {} --yes", on.lines("list")[0]["id"]));
+    let page = site.post(&cancel, "").headers["location"].to_str().unwrap().to_owned();
+    until(|| site.get(&page).text.contains("Cancelled 0"));
+    assert_eq!(on.counts(), [0, 1, 0, 4, 0]);
+
     // An import can add letters that died before the preview.
     let (delete, elsewhere) = (target("delete"), TestStore::sqlite());
     kill(&elsewhere, 1);
@@ -273,4 +281,18 @@ fn a_confirmed_action_takes_no_more_than_its_preview() {
     let page = site.post(&delete, "").headers["location"].to_str().unwrap().to_owned();
     until(|| site.get(&page).text.contains("more letters match"));
     assert_eq!(on.counts()[3], 5);
+}
+
+#[test]
+#[ignore = "needs a server: run scripts/test"]
+fn a_store_that_only_reads_is_not_ready() {
+    let (postgres, redis) = (TestStore::postgres(), TestStore::redis());
+    let sites = [&postgres, &redis].map(|on| Site::start(on, "serve"));
+    sites.iter().for_each(|site| until(|| site.get("/readyz").status == 200));
+    postgres.demote_postgres();
+    // Nothing listens on that port, so it stays a replica that has never been in step.
+    let mut server = ::redis::Client::open(redis.url()).unwrap().get_connection().unwrap();
+    ::redis::cmd("REPLICAOF").arg(&["127.0.0.1", "1"]).exec(&mut server).unwrap();
+    until(|| sites[0].get("/readyz").text.contains("read-only"));
+    assert_eq!(sites.map(|site| site.get("/readyz").status), [503; 2]);
 }
