@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use serde::de::IgnoredAny;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::values::{At, Set, Span, Text};
+use super::values::{At, Set, Span, Text, Whole};
 use crate::{NewMessage, limits};
 
 /// Room for the largest payload in base64, and for the other fields.
@@ -38,52 +38,78 @@ impl Options {
     }
 }
 
+/// The fields are still text, so that an error in one can name it.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Line<'a> {
-    #[serde(rename = "type", alias = "Type", alias = "TYPE")]
-    type_name: String,
+    #[serde(borrow, rename = "type", alias = "Type", alias = "TYPE")]
+    type_name: &'a RawValue,
     #[serde(borrow, default, deserialize_with = "even_null", alias = "Payload", alias = "PAYLOAD")]
     payload: Option<&'a RawValue>,
-    payload_base64: Option<String>,
-    #[serde(alias = "Queue", alias = "QUEUE")]
-    queue: Option<String>,
-    #[serde(alias = "Delay", alias = "DELAY")]
-    delay: Option<Span>,
-    #[serde(alias = "At", alias = "AT")]
-    at: Option<At>,
-    #[serde(alias = "Priority", alias = "PRIORITY")]
-    priority: Option<i64>,
-    #[serde(alias = "Key", alias = "KEY")]
-    key: Option<Text>,
-    #[serde(alias = "orderKey", alias = "OrderKey", alias = "Order_Key", alias = "ORDER_KEY")]
-    order_key: Option<Text>,
+    #[serde(borrow)]
+    payload_base64: Option<&'a RawValue>,
+    #[serde(borrow, alias = "Queue", alias = "QUEUE")]
+    queue: Option<&'a RawValue>,
+    #[serde(borrow, alias = "Delay", alias = "DELAY")]
+    delay: Option<&'a RawValue>,
+    #[serde(borrow, alias = "At", alias = "AT")]
+    at: Option<&'a RawValue>,
+    #[serde(borrow, alias = "Priority", alias = "PRIORITY")]
+    priority: Option<&'a RawValue>,
+    #[serde(borrow, alias = "Key", alias = "KEY")]
+    key: Option<&'a RawValue>,
+    #[serde(borrow, alias = "orderKey", alias = "OrderKey", alias = "Order_Key", alias = "ORDER_KEY")]
+    order_key: Option<&'a RawValue>,
     #[serde(borrow, alias = "Headers", alias = "HEADERS")]
     headers: Option<&'a RawValue>,
+}
+
+/// The fields of a whole message.
+pub const FIELDS: [&str; 10] =
+    ["type", "payload", "payload_base64", "queue", "delay", "at", "priority", "key", "order_key", "headers"];
+
+fn field<T: DeserializeOwned>(name: &str, json: Option<&RawValue>) -> Result<Option<T>, String> {
+    let value = json.map(|json| serde_json::from_str(json.get())).transpose();
+    value.map_err(|error| format!("`{name}`: {}", reason(&error)))
 }
 
 fn even_null<'de, D: Deserializer<'de>>(from: D) -> Result<Option<&'de RawValue>, D::Error> {
     Deserialize::deserialize(from).map(Some)
 }
 
+/// What is wrong with some JSON, without its place, and without the names of Rust's types.
+pub fn reason(error: &serde_json::Error) -> String {
+    let text = error.to_string();
+    let text = text.rsplit_once(" at line ").map_or(&*text, |(what, _)| what);
+    let Some((found, expected)) = text.rsplit_once(", expected ") else { return format!("{text:.200}") };
+    let expected = match expected {
+        // Serde would list every spelling of every field.
+        _ if expected.starts_with("one of") => return format!("{found:.200}"),
+        "u8" | "u16" | "u32" | "u64" | "usize" => "a whole number, 0 or more",
+        "i8" | "i16" | "i32" | "i64" => "a whole number",
+        "a sequence" => "a list",
+        _ if expected == "a map" || expected.starts_with("struct ") => "an object",
+        _ => expected,
+    };
+    match found.strip_prefix("invalid type: ") {
+        Some(_) => format!("expected {expected:.200}"),
+        None => format!("{found:.200}, expected {expected:.200}"),
+    }
+}
+
 /// Says what is wrong with a line of JSON. `shape` says what the line should be.
 pub fn explain(error: &serde_json::Error, shape: &str) -> String {
-    let text = error.to_string();
-    let what = text.rsplit_once(" at line ").map_or(&*text, |(what, _)| what);
-    // Serde would list every spelling of every field.
-    let what = what.split(", expected one of").next().unwrap_or(what);
+    let (what, column) = (reason(error), error.column());
     match error.is_data() {
-        true => format!("{what:.200} (column {}); {shape}", error.column()),
-        false => format!(
-            "not valid JSON: {what} (column {}); give one whole JSON value on each line",
-            error.column()
-        ),
+        true if error.line() > 1 => format!("{what}; {shape}"),
+        true => format!("{what} (column {column}); {shape}"),
+        false => format!("not valid JSON: {what} (column {column}); give one whole JSON value on each line"),
     }
 }
 
 /// With a type, the line is the payload. Without one it is a whole message, and `options` are its defaults.
 pub fn read(line: &str, type_name: Option<&str>, options: &Options) -> Result<NewMessage, String> {
-    const SHAPE: &str = r#"each line is {"type": …, "payload": …}, unless the command names a type"#;
+    const SHAPE: &str = r#"each message is {"type": …, "payload": …}, unless the command names a type"#;
     let message = match type_name {
         Some(type_name) => {
             serde_json::from_str::<IgnoredAny>(line).map_err(|error| explain(&error, ""))?;
@@ -100,7 +126,7 @@ pub(crate) fn read_whole(line: &str, defaults: &Options, shape: &str) -> Result<
         return Err(format!("not a JSON object; {shape}"));
     }
     let line: Line = serde_json::from_str(line).map_err(|error| explain(&error, shape))?;
-    let payload = match (line.payload, line.payload_base64) {
+    let payload = match (line.payload, field::<String>("payload_base64", line.payload_base64)?) {
         (payload, None) => payload.map_or("", RawValue::get).as_bytes().to_vec(),
         (None, Some(base64)) => BASE64_STANDARD
             .decode(base64)
@@ -117,18 +143,16 @@ pub(crate) fn read_whole(line: &str, defaults: &Options, shape: &str) -> Result<
     }
     let headers: BTreeMap<String, Text> =
         serde_json::from_str(headers).map_err(|_| "`headers` is not an object of strings")?;
+    let text = |name, json| field(name, json).map(|text| text.map(|Text(text)| text));
+    let type_name = text("type", Some(line.type_name))?.unwrap_or_default();
     let own = Options {
-        queue: line.queue,
-        delay: line.delay,
-        at: line.at,
-        priority: line
-            .priority
-            .map(i16::try_from)
-            .transpose()
-            .map_err(|_| "the priority is out of range; give one from -32768 to 32767")?,
-        key: line.key.map(|key| key.0),
-        order_key: line.order_key.map(|key| key.0),
+        queue: text("queue", line.queue)?,
+        delay: field("delay", line.delay)?,
+        at: field("at", line.at)?,
+        priority: field("priority", line.priority)?.map(|Whole(priority)| priority),
+        key: text("key", line.key)?,
+        order_key: text("order_key", line.order_key)?,
         headers: headers.into_iter().map(|(name, value)| (name, value.0)).collect(),
     };
-    Ok(own.apply(defaults.apply(NewMessage::new(line.type_name, payload))))
+    Ok(own.apply(defaults.apply(NewMessage::new(type_name, payload))))
 }

@@ -1,12 +1,13 @@
-//! Durations, times, rates and jitter, as flags, files and the config file spell them.
+//! Numbers, durations, times, rates and jitter, as flags, files and the config file spell them.
 
 use std::fmt::{self, Display};
+use std::marker::PhantomData;
 use std::str::FromStr;
 use std::time::Duration;
 
 use jiff::civil::{Date, DateTime};
-use jiff::{SignedDuration, Timestamp};
-use serde::de::{Error, Visitor};
+use jiff::{SignedDuration, SpanRelativeTo, Timestamp};
+use serde::de::{Error, Unexpected, Visitor};
 use serde::{Deserialize, Deserializer};
 
 use crate::{Jitter, Rate};
@@ -41,11 +42,97 @@ impl Visitor<'_> for Text {
     fn visit_u64<E>(self, number: u64) -> Result<Self, E> {
         Ok(Self(number.to_string()))
     }
+
+    fn visit_f64<E: Error>(self, number: f64) -> Result<Self, E> {
+        let whole = exactly(number).ok_or_else(|| E::invalid_type(Unexpected::Float(number), &self))?;
+        Ok(Self(whole.to_string()))
+    }
+}
+
+/// Drops the space around a value, and the quotes that some readers of env files leave on it.
+pub fn bare(text: &str) -> &str {
+    let text = text.trim();
+    let inside =
+        |quote: char| text.strip_prefix(quote)?.strip_suffix(quote).filter(|rest| !rest.contains(quote));
+    inside('"').or_else(|| inside('\'')).map_or(text, str::trim)
+}
+
+/// From 2⁵³ on, a float may not be the number that was written.
+fn exactly(number: f64) -> Option<i64> {
+    (number.fract() == 0.0 && number.abs() < (1u64 << 53) as f64).then_some(number as i64)
+}
+
+/// A whole number, which may be written as `2`, `"2"` or `2.0`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Whole<T>(pub T);
+
+macro_rules! whole {
+    ($($number:ty),*) => {$(
+        impl FromStr for Whole<$number> {
+            type Err = String;
+            fn from_str(text: &str) -> Parsed<Self> {
+                let number = whole(bare(text))?.try_into();
+                number.map(Self).map_err(|_| out_of_range(<$number>::MIN as i128, <$number>::MAX as i128))
+            }
+        }
+
+        impl<'de> Deserialize<'de> for Whole<$number> {
+            fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+                from.deserialize_any(AsFlag(PhantomData))
+            }
+        }
+    )*};
+}
+
+whole!(u8, u16, u32, u64, i8, i16, i32, i64);
+
+fn whole(text: &str) -> Parsed<i128> {
+    if text.ends_with(".000") {
+        return Err("the point could mark thousands or decimals; write the number without it".into());
+    }
+    let digits = text.replace('_', "");
+    let number = digits.parse().ok().or_else(|| exactly(digits.parse().ok()?).map(i128::from));
+    number.ok_or_else(|| "not a whole number; give digits only, as in 20".into())
+}
+
+fn out_of_range(least: i128, most: i128) -> String {
+    format!("out of range; give a number from {least} to {most}")
+}
+
+/// Reads a string, a number or a boolean from its text, as a flag is read.
+struct AsFlag<T>(PhantomData<T>);
+
+impl<T: FromStr<Err: Display>> Visitor<'_> for AsFlag<T> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a single value")
+    }
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<T, E> {
+        bare(text).parse().map_err(E::custom)
+    }
+
+    fn visit_bool<E: Error>(self, on: bool) -> Result<T, E> {
+        self.visit_str(&on.to_string())
+    }
+
+    fn visit_i64<E: Error>(self, number: i64) -> Result<T, E> {
+        self.visit_str(&number.to_string())
+    }
+
+    fn visit_u64<E: Error>(self, number: u64) -> Result<T, E> {
+        self.visit_str(&number.to_string())
+    }
+
+    fn visit_f64<E: Error>(self, number: f64) -> Result<T, E> {
+        self.visit_str(&number.to_string())
+    }
 }
 
 /// Reads a setting as its flag is read.
 pub fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(from: D) -> Result<Option<T>, D::Error> {
-    Option::<Text>::deserialize(from)?.map(|text| text.0.parse().map_err(D::Error::custom)).transpose()
+    from.deserialize_any(AsFlag(PhantomData)).map(Some)
 }
 
 macro_rules! spelled {
@@ -56,19 +143,20 @@ macro_rules! spelled {
         impl FromStr for $name {
             type Err = String;
             fn from_str(text: &str) -> Parsed<Self> {
-                $parse(text.trim()).map(Self)
+                $parse(bare(text)).map(Self)
             }
         }
 
         impl<'de> Deserialize<'de> for $name {
             fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-                Text::deserialize(from)?.0.parse().map_err(D::Error::custom)
+                from.deserialize_any(AsFlag(PhantomData))
             }
         }
     )*};
 }
 
 spelled! {
+    Switch(bool) by switch;
     Span(Duration) by duration;
     PerTime(Rate) by rate;
     Spread(Jitter) by jitter;
@@ -77,23 +165,41 @@ spelled! {
     Until(Timestamp) by |text| time_or_ago(text).map(|[_, last]| last);
 }
 
+fn switch(text: &str) -> Parsed<bool> {
+    match text.to_lowercase().as_str() {
+        "true" | "yes" | "on" | "1" => Ok(true),
+        "false" | "no" | "off" | "0" => Ok(false),
+        _ => Err("neither true nor false; give one of them".into()),
+    }
+}
+
 fn duration(text: &str) -> Parsed<Duration> {
+    const NOT_ONE: &str = "not a duration; give a number and a unit, as in 500ms, 30s or 2h";
+    // ISO 8601, such as PT5M.
+    if text.starts_with(['P', 'p']) {
+        let span =
+            text.parse().and_then(|span: jiff::Span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+        return span.and_then(Duration::try_from).map_err(|_| NOT_ONE.into());
+    }
     if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
         return Err("M could be minutes or months; write min or months".into());
     }
-    humantime::parse_duration(&text.to_lowercase())
-        .map_err(|_| "not a duration; give a number and a unit, as in 500ms, 30s or 2h".into())
+    humantime::parse_duration(&text.to_lowercase()).map_err(|_| NOT_ONE.into())
 }
 
 fn rate(text: &str) -> Parsed<Rate> {
     let read = || {
-        let (count, per) = text.split_once('/')?;
-        let per = duration(per)
-            .or_else(|_| duration(&format!("1{}", per.trim())))
-            .ok()
-            .filter(|per| !per.is_zero())?;
-        match count.trim().parse::<u32>() {
-            Ok(count) => (count > 0).then(|| Rate::new(count, per)),
+        let (count, per) = (text.split_once('/').or_else(|| text.split_once(" per ")))
+            .or_else(|| Some((text.strip_suffix("rps")?, "s")))
+            .or_else(|| Some((text.strip_suffix("rpm")?, "min")))?;
+        // What is counted may be named, as in `10 req/s`. Any other word may be a factor, as in `10k/s`.
+        let things = ["requests", "messages", "calls", "req", "msg", "r"];
+        let count = things.iter().find_map(|thing| count.trim_end().strip_suffix(thing)).unwrap_or(count);
+        let per = per.trim();
+        let per =
+            duration(per).or_else(|_| duration(&format!("1{per}"))).ok().filter(|per| !per.is_zero())?;
+        match count.parse() {
+            Ok(Whole::<u32>(count)) => (count > 0).then(|| Rate::new(count, per)),
             Err(_) => Some(Rate::new(
                 1,
                 Duration::try_from_secs_f64(per.as_secs_f64() / count.trim().parse::<f64>().ok()?).ok()?,
@@ -188,7 +294,30 @@ mod tests {
     }
 
     #[test]
+    fn reads_each_spelling_of_a_whole_number_alike() {
+        for text in ["2000", " 2000\r", "\"2000\"", "' 2000 '", "+2000", "2000.0", "2e3", "2_000"] {
+            assert_eq!(text.parse(), Ok(Whole(2000_u16)), "{text}");
+        }
+        for text in ["", "2.5", "2,000", "2.000", "-1", "65536", "nan", "inf", "two"] {
+            assert!(text.parse::<Whole<u16>>().is_err(), "{text}");
+        }
+        assert!("9007199254740993.0".parse::<Whole<u64>>().is_err());
+    }
+
+    #[test]
+    fn reads_each_spelling_of_a_duration_alike() {
+        for text in ["90m", "1.5h", "1h 30m", "1h30min", "90 Minutes", "5400 secs", "PT1H30M", "'90m'"] {
+            assert_eq!(text.parse(), Ok(Span(Duration::from_secs(5400))), "{text}");
+        }
+        assert!(["", "-5s", "1,5h", "1:30", "P1M", "PT"].iter().all(|text| duration(text).is_err()));
+    }
+
+    #[test]
     fn reads_rates() {
+        for text in ["60 per minute", "60/Minute", "60.0/m", "60 rpm", "60r/m", "60 requests / min"] {
+            assert_eq!(rate(text), Ok(Rate::new(60, Duration::from_secs(60))), "{text}");
+        }
+        assert!(["10k/s", "1,000/s", "10/M"].iter().all(|text| rate(text).is_err()));
         assert_eq!(rate("100/s"), Ok(Rate::per_second(100)));
         assert_eq!(rate("5 / 10s"), Ok(Rate::new(5, Duration::from_secs(10))));
         assert_eq!(rate("0.5/min"), Ok(Rate::new(1, Duration::from_secs(120))));
