@@ -1,15 +1,15 @@
 //! Messages sent by the clock.
 
-use std::time::Duration;
+mod expression;
+#[cfg(all(test, feature = "postgres", feature = "redis", feature = "sqlite"))]
+mod tests;
+mod timer;
 
-use croner::Cron;
-use croner::parser::{CronParser, FixedTimeRule};
 use jiff::tz::TimeZone;
 
-use super::engine::Engine;
+pub(super) use self::timer::Timer;
 use crate::limits::check_name;
-use crate::store::{Condition, Store};
-use crate::time::{Micros, between, timestamp};
+use crate::spelling::values::bare;
 use crate::{Error, IntoMessage, NewMessage, Result};
 
 /// A message that is sent at each tick of a cron expression.
@@ -48,11 +48,16 @@ impl Schedule {
         let Self { name, cron, timezone, message } = self;
         let invalid = |what: String| Error::Invalid(format!("the schedule {name:?}: {what}"));
         check_name("schedule's name", name)?;
-        let parser = CronParser::builder().fixed_time_rule(FixedTimeRule::NoWildcard).build();
-        let parsed = parser.parse(cron).map_err(|error| {
+        let (own_zone, expression) = expression::split_zone(bare(cron));
+        let parsed = expression::parse(expression).map_err(|error| {
             invalid(format!("{error}; write minute, hour, day, month and weekday, as in \"0 3 * * *\""))
         })?;
-        let zone = timezone.as_deref().map_or(Ok(TimeZone::UTC), TimeZone::get);
+        let zone = match (own_zone, timezone.as_deref().map(bare)) {
+            (Some(own), Some(given)) if own != given => {
+                return Err(invalid("its expression and its timezone name different zones; keep one".into()));
+            }
+            (own, given) => own.or(given).map_or(Ok(TimeZone::UTC), TimeZone::get),
+        };
         let zone = zone.map_err(|_| {
             invalid(
                 "its time zone is not known; give an IANA name such as Europe/Prague, and install tzdata"
@@ -62,70 +67,10 @@ impl Schedule {
         let mut message = message.clone()?;
         message.message.source = Some(format!("schedule:{name}"));
         message.check().map_err(|error| invalid(error.to_string()))?;
-        // A changed schedule starts afresh, and does not catch up on ticks that it never had.
-        let mark = format!("schedule:{name}:{cron}:{}", zone.iana_name().unwrap_or_default());
-        let timer = Timer { mark, cron: parsed, zone, message };
+        let timer = Timer::new(name, cron, parsed, zone, message);
         timer
             .after(jiff::Timestamp::now().as_microsecond())
             .ok_or_else(|| invalid("it never ticks; check the day and the month".into()))?;
         Ok(timer)
-    }
-}
-
-pub(super) struct Timer {
-    /// Holds the time up to which ticks have been sent.
-    mark: String,
-    cron: Cron,
-    zone: TimeZone,
-    message: NewMessage,
-}
-
-impl Timer {
-    fn after(&self, time: Micros) -> Option<Micros> {
-        let from = timestamp(time - time.rem_euclid(1_000_000)).to_zoned_datetime(self.zone.clone());
-        Some(self.cron.find_next_occurrence(&from, false).ok()?.timestamp().as_microsecond())
-    }
-
-    fn latest(&self, now: Micros) -> Option<Micros> {
-        let from = timestamp(now - now.rem_euclid(1_000_000)).to_zoned_datetime(self.zone.clone());
-        Some(self.cron.find_previous_occurrence(&from, true).ok()?.timestamp().as_microsecond())
-    }
-
-    /// Sends the tick that is due, if any. Returns the store's time, and that of the next tick.
-    pub(super) async fn tick(&self, store: &dyn Store) -> Result<(Micros, Option<Micros>)> {
-        let queue = &self.message.message.queue;
-        let (now, old) = store.mark(queue, &self.mark).await?;
-        let sent_to = old.as_deref().and_then(|bytes| bytes.try_into().ok()).map(Micros::from_be_bytes);
-        let entries = match sent_to.map(|sent_to| self.after(sent_to)) {
-            None => Vec::new(),
-            Some(Some(due)) if due <= now => {
-                let tick = timestamp(self.latest(now).map_or(due, |latest| latest.clamp(due, now)));
-                vec![self.message.clone().header("redrive-tick", format!("{tick:.3}")).seal(now)?.1]
-            }
-            Some(next) => return Ok((now, next)),
-        };
-        // Of the workers that saw this tick, only the first finds the mark unchanged.
-        store
-            .admit(
-                queue,
-                entries,
-                Some(Condition::Mark { name: self.mark.clone(), old, new: now.to_be_bytes().into() }),
-            )
-            .await?;
-        Ok((now, self.after(now)))
-    }
-
-    pub(super) async fn keep_ticking(&self, engine: &Engine) {
-        loop {
-            let wait = match self.tick(&**engine.store()).await {
-                // Looking each minute follows a clock that is set, and a machine that slept.
-                Ok((now, next)) => between(now, next.unwrap_or(Micros::MAX)).min(Duration::from_secs(60)),
-                Err(error) => {
-                    engine.log.store_failed(&error);
-                    Duration::from_secs(1)
-                }
-            };
-            tokio::time::sleep(wait).await;
-        }
     }
 }

@@ -131,6 +131,62 @@ async fn missed_ticks_give_one_message() {
 }
 
 #[tokio::test]
+async fn cron_expressions_work_as_people_have_them() {
+    // From a Saturday, at 01:00 in Prague.
+    for (spellings, span, expected) in [
+        (
+            &["0/5 * * * *", "0 0/5 * * * ?", " */5  *\t* * * ", "* / 5 * * * *", "'*/5 * * * *'"][..],
+            HOUR / 6,
+            &["01-02T00:05", "01-02T00:10"][..],
+        ),
+        (&["3/5 * * * *", "3, 8 * * * *"], HOUR / 6, &["01-02T00:03", "01-02T00:08"]),
+        (
+            &["0 0 * * 7", "0 0 ? * sun", "0 0 0 ? January Sunday", "@weekly", "0 0 0 ? * SUN *"],
+            72 * HOUR,
+            &["01-02T23:00"],
+        ),
+        (&["@daily", "@Midnight ", "CRON_TZ=Europe/Prague 0 0 * * *"], 24 * HOUR, &["01-02T23:00"]),
+        (&["0 9 * * Monday - Tues", "0 9 4, 5 jan *"], 120 * HOUR, &["01-04T08:00", "01-05T08:00"]),
+    ] {
+        for cron in spellings {
+            assert_eq!(ticks(cron, "2027-01-02T00:00Z", &[(span, ms(0))]).await, expected, "{cron}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_schedule_that_is_changed_back_waits_for_its_next_tick() {
+    for (cron, zone) in [("0 22 * * *", "UTC"), ("0 3 * * *", "America/Denver")] {
+        let test = Harness::at("2027-01-01T00:00Z".parse().unwrap()).await.unwrap();
+        let with =
+            |cron, zone| test.client().worker().schedule(Schedule::new("s", cron, Job(1)).timezone(zone));
+        test.run_for(&with("0 3 * * *", "UTC"), HOUR).await.unwrap();
+        test.run_for(&with(cron, zone), 4 * HOUR).await.unwrap();
+        test.run_for(&with("0 3 * * *", "UTC"), 24 * HOUR).await.unwrap();
+        let pending = test.pending().await.unwrap();
+        let ticks = Vec::from_iter(pending.iter().map(|pending| &pending.message.headers["redrive-tick"]));
+        assert_eq!(ticks, ["2027-01-02T03:00:00.000Z"]);
+    }
+}
+
+#[tokio::test]
+async fn two_versions_of_a_schedule_neither_double_nor_starve_each_other() {
+    let test = Harness::at("2027-01-01T00:00Z".parse().unwrap()).await.unwrap();
+    let workers = ["*/2 * * * *", "*/3 * * * *"]
+        .map(|cron| test.client().worker().schedule(Schedule::new("s", cron, Job(1))));
+    for _ in 0..=12 {
+        for worker in &workers {
+            test.run_due(worker).await.unwrap();
+        }
+        test.advance(HOUR / 60);
+    }
+    let pending = test.pending().await.unwrap();
+    let minutes =
+        Vec::from_iter(pending.iter().map(|pending| &pending.message.headers["redrive-tick"][14..16]));
+    assert_eq!(minutes, ["02", "03", "04", "06", "08", "09", "10", "12"]);
+}
+
+#[tokio::test]
 async fn senseless_settings_are_refused() {
     let test = Harness::new().await.unwrap();
     let worker = || test.client().worker().handle(|_: Job| async { Ok(()) });
@@ -141,6 +197,10 @@ async fn senseless_settings_are_refused() {
         (worker().queue(redrive::Queue::new("defualt")), "no handler"),
         (worker().handle(|_: Job| async { Ok(()) }), "one name"),
         (worker().schedule(schedule("61 * * * *")), "weekday"),
+        // The year is last in AWS's six fields, where the seconds are first in ours.
+        (worker().schedule(schedule("0 12 * * ? *")), "weekday"),
+        (worker().schedule(schedule("0 3 * * * /usr/bin/backup")), "weekday"),
+        (worker().schedule(schedule("TZ=UTC 0 0 * * *").timezone("Asia/Tokyo")), "different zones"),
         (worker().schedule(schedule("0 0 30 2 *")), "never ticks"),
         (worker().schedule(schedule("0 0 * * *").timezone("Mars/Olympus")), "time zone"),
     ] {
