@@ -1,11 +1,8 @@
 //! `send --to`: straight to a broker, with no store.
 
-use std::path::Path;
-
 use anyhow::{Result, anyhow};
 use redrive::NewMessage;
 use redrive::broker::{Destination, Format};
-use redrive::spelling::line::LONGEST_LINE;
 use serde_json::json;
 
 use super::App;
@@ -24,12 +21,10 @@ pub(super) async fn one(app: &mut App, to: &Destination, message: NewMessage) ->
 pub(super) async fn file(
     app: &mut App,
     to: &Destination,
-    file: &Path,
+    mut spool: Spool,
     read: impl Fn(&str) -> Result<NewMessage, String>,
 ) -> Result<()> {
-    let check = |line: &str| to.check(&read(line)?).map_err(|error| error.to_string());
-    let mut spool = Spool::check(file, LONGEST_LINE, check)?;
-    let (bar, mut sent) = (progress("publishing", Some(spool.lines)), 0);
+    let (bar, mut sent) = (progress("publishing", Some(spool.count)), 0);
     while let lines @ [_, ..] = &spool.batch(u64::MAX)?[..] {
         let batch: Vec<_> =
             lines.iter().map(|line| read(line).map_err(crate::invalid)).collect::<Result<_>>()?;

@@ -6,30 +6,35 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use redrive::NewMessage;
 use redrive::broker::Format;
-use redrive::spelling::line::{self, LONGEST_LINE, Options};
-use redrive::spelling::values::{At, Span};
+use redrive::spelling::line::{self, Options};
+use redrive::spelling::values::{At, Span, Whole};
 use serde_json::json;
 
 use super::{App, publish};
-use crate::input::{self, Spool};
+use crate::input::{self, Content, FileFormat, Spool};
 use crate::output::{counted, note, number, progress};
 
 #[derive(clap::Args)]
 #[command(after_help = r#"Examples:
   redrive send email '{"to":"a@example.com"}' --key welcome-7
   redrive send email --file payloads.jsonl
+  redrive send email --file customers.csv
   redrive send --file messages.jsonl"#)]
 pub(crate) struct Args {
-    /// The message type. With --file and no type, each line is {"type","payload"} and may add queue,
+    /// The message type. With --file and no type, each item is {"type","payload"} and may add queue,
     /// delay, at, priority, key, order_key and headers
     #[arg(value_name = "TYPE", required_unless_present = "file")]
     type_name: Option<String>,
     /// The payload, stored as it is; - takes all of stdin [default: empty]
     #[arg(conflicts_with = "file", allow_negative_numbers = true)]
     payload: Option<OsString>,
-    /// Send a message for each JSON line; - is stdin. If one line is bad, none is sent
+    /// Send a message for each JSON line, item of a JSON list or row of CSV; - is stdin. If one is
+    /// bad, none is sent
     #[arg(long)]
     file: Option<PathBuf>,
+    /// How to read the file [default: by its name and its first lines]
+    #[arg(long, value_name = "FORMAT", requires = "file", conflicts_with_all = ["payload", "key"], ignore_case = true)]
+    file_format: Option<FileFormat>,
     /// The queue [default: default]
     #[arg(long)]
     queue: Option<String>,
@@ -41,7 +46,7 @@ pub(crate) struct Args {
     at: Option<At>,
     /// From -32768 to 32767; higher runs first [default: 0]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
-    priority: Option<i16>,
+    priority: Option<Whole<i16>>,
     /// An idempotency key: a second message with it is not added
     #[arg(long, conflicts_with = "file")]
     key: Option<String>,
@@ -60,34 +65,50 @@ pub(crate) struct Args {
 }
 
 pub(super) async fn run(app: &mut App, args: Args) -> Result<()> {
-    let Args { type_name, payload, file, queue, delay, at, priority, key, order_key, header, to, format } =
-        args;
+    let Args {
+        type_name,
+        payload,
+        file,
+        file_format,
+        queue,
+        delay,
+        at,
+        priority,
+        key,
+        order_key,
+        header,
+        to,
+        format,
+    } = args;
     let to = to.map(|url| publish::destination(&url, format)).transpose()?;
     // An exec handler has these, so what it sends stays in its trace.
     let traced = ["traceparent", "tracestate"]
         .into_iter()
-        .filter_map(|name| Some(Ok((name.into(), std::env::var(name.to_uppercase()).ok()?))));
-    let headers =
-        traced.chain(header.iter().map(|header| crate::input::header(header))).collect::<Result<_>>()?;
+        .filter_map(|name| Some((name.into(), std::env::var(name.to_uppercase()).ok()?)));
+    let headers = traced.chain(input::headers(&header)?).collect();
+    let priority = priority.map(|priority| priority.0);
     let options = Options { queue, delay, at, priority, key, order_key, headers };
     // Bad flags are not to be blamed on a file's first line.
     options.apply(NewMessage::new(type_name.as_deref().unwrap_or("any"), "")).check()?;
     if let Some(file) = file {
         let read = |line: &str| line::read(line, type_name.as_deref(), &options);
+        let content = if type_name.is_some() { Content::Payloads } else { Content::Messages };
+        let spool = Spool::check(&file, file_format, content, |line| {
+            let message = read(line)?;
+            to.as_ref().map_or(Ok(()), |to| to.check(&message)).map_err(|error| error.to_string())
+        })?;
         return match to {
-            Some(to) => publish::file(app, &to, &file, read).await,
-            None => send_file(app, &file, read).await,
+            Some(to) => publish::file(app, &to, spool, read).await,
+            None => send_file(app, spool, read).await,
         };
     }
 
     let payload = match payload.unwrap_or_default() {
         dash if dash == "-" => input::raw_payload(Path::new("-"))?,
         text => {
-            if Path::new(&text).extension().is_some_and(|kind| kind == "json" || kind == "jsonl")
-                && Path::new(&text).is_file()
-            {
+            if FileFormat::of_name(Path::new(&text)).is_some() && Path::new(&text).is_file() {
                 note(
-                    "warning: the payload is the name of a file; use --file to send its lines, or - to send stdin",
+                    "warning: the payload is the name of a file; use --file to send what it holds, or - to send stdin",
                 );
             }
             text.into_encoded_bytes()
@@ -111,12 +132,11 @@ pub(super) async fn run(app: &mut App, args: Args) -> Result<()> {
 
 async fn send_file(
     app: &mut App,
-    file: &Path,
+    mut spool: Spool,
     read: impl Fn(&str) -> Result<NewMessage, String>,
 ) -> Result<()> {
-    let mut spool = Spool::check(file, LONGEST_LINE, |line| read(line).map(drop))?;
     let client = app.connect().await?;
-    let (bar, mut sent, mut duplicates) = (progress("sending", Some(spool.lines)), 0, 0);
+    let (bar, mut sent, mut duplicates) = (progress("sending", Some(spool.count)), 0, 0);
     let mut next = || -> Result<Vec<_>> {
         spool.batch(u64::MAX)?.iter().map(|line| read(line).map_err(crate::invalid)).collect()
     };

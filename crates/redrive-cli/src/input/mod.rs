@@ -1,8 +1,13 @@
 //! Files as people save them.
 
+mod format;
 mod line;
+mod list;
+mod meter;
 mod spool;
+mod table;
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
@@ -12,13 +17,33 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use redrive::limits;
 use serde::de::IgnoredAny;
 
+pub(crate) use self::format::{Content, FileFormat};
 pub(crate) use self::spool::Spool;
 use crate::invalid;
 
 pub(crate) const NOT_UTF8: &str =
     "the text is not UTF-8, nor UTF-16 with a byte order mark; save the file as UTF-8";
 
-pub(crate) const SPLIT_LIST: &str = "put each item on a line of its own, as `jq -c '.[]'` does";
+/// Why a file is not sent.
+enum Fault {
+    /// What is wrong at this line of it.
+    At(u64, String),
+    Read(io::Error),
+    Spool(io::Error),
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        Self::Read(error)
+    }
+}
+
+/// Takes each item of a file as JSON, with the line that it starts on.
+type Sink<'a> = dyn FnMut(u64, &str) -> Result<(), Fault> + 'a;
+
+fn too_long(what: &str) -> String {
+    format!("the {what} is too long, as a payload is at most 16 MiB")
+}
 
 pub(crate) fn is_stdin(path: &Path) -> bool {
     path == Path::new("-")
@@ -94,4 +119,16 @@ pub(crate) fn header(text: &str) -> anyhow::Result<(String, String)> {
     });
     pair.map(|(name, value)| (name.into(), value.into()))
         .ok_or_else(|| crate::invalid("a header is not NAME=VALUE; write it as --header Name=value"))
+}
+
+/// The values of a repeated `--header`. A name has one value, so a second would replace the first.
+pub(crate) fn headers(texts: &[String]) -> Result<BTreeMap<String, String>> {
+    let mut headers = BTreeMap::new();
+    for text in texts {
+        let (name, value) = header(text)?;
+        if headers.insert(name.clone(), value).is_some() {
+            return Err(invalid(format!("--header gives {name:.100} twice; give it one value")));
+        }
+    }
+    Ok(headers)
 }

@@ -41,7 +41,43 @@ fn input_without_end_is_refused() {
     ] {
         refuses(&on, line, "", "[", words);
     }
+    for (start, filler, words) in [
+        ("", "x", "line 1: the line is too long"),
+        ("[1,\n\"", "x", "line 2: the item is too long"),
+        ("[1,", " ", "the item is too long"),
+        ("a,b\n1,2\n\"", "x\n", "line 3: the row is too long"),
+        ("a,b\n1,2\n", ",", "line 3: the row has over 16,384 cells"),
+    ] {
+        refuses(&on, "send job --file -", start, filler, words);
+    }
+    refuses(&on, "dead import -", "{", "x", "the line is too long");
     assert_eq!(on.json("stats")["queues"], json!([]));
+}
+
+#[test]
+fn a_list_or_a_table_may_be_larger_than_memory() {
+    const MEGABYTES: u32 = 80;
+    let (on, cell) = (TestStore::sqlite(), "x".repeat(1 << 20));
+    for (start, item, end) in
+        [("[\n", format!("\"{cell}\",\n"), "oops"), ("a,b\n1,2\n", format!("1,{cell}\n"), "oops")]
+    {
+        // The last item is bad, which shows that all were read and spares the store.
+        let mut command = on.capped(MEGABYTES, "send job --file -");
+        let mut child = command.stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let (mut stdin, items) =
+            (child.stdin.take().unwrap(), std::iter::repeat_n(&*item, MEGABYTES as usize));
+        [start]
+            .into_iter()
+            .chain(items)
+            .chain([end])
+            .for_each(|part| stdin.write_all(part.as_bytes()).unwrap());
+        drop(stdin);
+        let said = String::from_utf8(child.wait_with_output().unwrap().stderr).unwrap();
+        assert!(
+            said.contains("at item 81 of the list") || said.contains("line 83: the row has 1 cell"),
+            "{said}"
+        );
+    }
 }
 
 #[test]

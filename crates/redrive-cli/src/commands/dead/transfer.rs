@@ -4,21 +4,19 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use redrive::Message;
 use redrive::broker::{Format, Source};
 use redrive::dead::Letter;
 use redrive::spelling::line::explain;
-use redrive::spelling::values::Set;
-use redrive::{Message, limits};
-use serde_json::json;
+use redrive::spelling::values::{Set, Whole};
+use serde::Deserialize;
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
 use super::App;
-use crate::input::Spool;
+use crate::input::{Content, Spool};
 use crate::output::{counted, number, progress};
 use crate::select::Filters;
-
-/// JSON takes six bytes for a control character. The rest is for headers and history.
-const LONGEST_LINE: usize = 6 * limits::PAYLOAD + (4 << 20);
 
 #[derive(clap::Args)]
 pub(crate) struct ExportArgs {
@@ -49,9 +47,30 @@ pub(super) async fn export(app: &mut App, ExportArgs { payloads, filters }: Expo
     Ok(())
 }
 
+/// An export that has been through another program may have its numbers as `2.0` or `"2"`.
+fn with_whole_numbers(line: &str) -> Option<Letter> {
+    let mend = |object: &mut Value, names: &[&str]| {
+        for name in names {
+            if let Some(value) = object.get_mut(name)
+                && let Ok(Whole::<i64>(number)) = Whole::deserialize(&*value)
+            {
+                *value = number.into();
+            }
+        }
+    };
+    let mut letter: Value = serde_json::from_str(line).ok()?;
+    mend(&mut letter, &["priority", "attempts", "replays", "max_replays"]);
+    for attempt in letter.get_mut("history").and_then(Value::as_array_mut).into_iter().flatten() {
+        mend(attempt, &["attempt", "replay", "duration_ms"]);
+    }
+    serde_json::from_value(letter).ok()
+}
+
 fn read(line: &str) -> Result<Letter, String> {
-    let letter: Letter = serde_json::from_str(line)
-        .map_err(|error| explain(&error, "give lines as `redrive dead export` writes them"))?;
+    let letter: Letter = serde_json::from_str(line).or_else(|error| {
+        with_whole_numbers(line)
+            .ok_or_else(|| explain(&error, "give letters as `redrive dead export` writes them"))
+    })?;
     letter.check().map(|()| letter).map_err(|error| error.to_string())
 }
 
@@ -102,9 +121,9 @@ pub(super) async fn import(app: &mut App, args: ImportArgs) -> Result<()> {
 
 /// Returns how many were added, and how many left out.
 async fn import_file(app: &App, file: &Path) -> Result<(u64, u64)> {
-    let mut spool = Spool::check(file, LONGEST_LINE, |line| read(line).map(drop))?;
+    let mut spool = Spool::check(file, None, Content::Letters, |line| read(line).map(drop))?;
     let client = app.connect().await?;
-    let (bar, mut imported, mut duplicates) = (progress("importing", Some(spool.lines)), 0, 0);
+    let (bar, mut imported, mut duplicates) = (progress("importing", Some(spool.count)), 0, 0);
     while let batch @ [_, ..] = &spool.batch(u64::MAX)?[..] {
         let letters: Vec<_> =
             batch.iter().map(|line| read(line).map_err(crate::invalid)).collect::<Result<_>>()?;

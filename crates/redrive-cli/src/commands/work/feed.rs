@@ -1,18 +1,17 @@
-//! `work --input`: each line of a file is sent once, however often the command is run.
+//! `work --input`: each item of a file is sent once, however often the command is run.
 //!
-//! The store keeps how many lines of the file it has, and their hash, in the commit that adds them.
+//! The store keeps how many items of the file it has, and their hash, in the commit that adds them.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use redrive::spelling::line::{self, LONGEST_LINE, Options};
+use redrive::spelling::line::{self, Options};
 use redrive::{Client, Feed, NewMessage};
-use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::input::{self, Spool};
+use crate::input::{self, Content, FileFormat, Spool};
 use crate::invalid;
 use crate::output::{counted, note, plain, progress};
 
@@ -20,7 +19,7 @@ pub(super) struct Input<'a> {
     path: &'a Path,
     type_name: &'a str,
     spool: Spool,
-    /// The lines that have been read from the spool.
+    /// The items that have been read from the spool.
     count: u64,
     hash: Sha256,
 }
@@ -48,30 +47,44 @@ fn memos(feed: &Feed) -> Vec<Memo> {
 }
 
 impl<'a> Input<'a> {
-    pub(super) fn check(path: &'a Path, type_name: &'a str) -> Result<Self> {
-        let spool = Spool::check(path, LONGEST_LINE, |line| {
+    pub(super) fn check(path: &'a Path, format: Option<FileFormat>, type_name: &'a str) -> Result<Self> {
+        let spool = Spool::check(path, format, Content::Payloads, |line| {
             line::read(line, Some(type_name), &Options::default()).map(drop)
         })?;
-        let mut input = Self { path, type_name, spool, count: 0, hash: Sha256::new() };
-        let is_rows = |line: &String| {
-            line.strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with('{'))
-                && serde_json::from_str::<Vec<IgnoredAny>>(line).is_ok_and(|rows| rows.len() > 1)
-        };
-        if input.spool.lines == 1 && input.read(1)?.iter().any(is_rows) {
+        // `dead export --payloads` writes such a file for one dead letter whose payload is a list.
+        if spool.only_line.is_some() && FileFormat::of_name(path) == Some(FileFormat::Jsonl) {
             return Err(invalid(format!(
-                "{} is one JSON list, which would be one message; {}",
-                input::name(path),
-                input::SPLIT_LIST
+                "{}, line 1: the only line is a list; add --file-format json for a message for each item, or --file-format jsonl for one message",
+                input::name(path)
             )));
         }
-        Ok(input)
+        Ok(Self::new(path, type_name, spool))
+    }
+
+    fn new(path: &'a Path, type_name: &'a str, spool: Spool) -> Self {
+        Self { path, type_name, spool, count: 0, hash: Sha256::new() }
+    }
+
+    /// A list on one line stays one message if that is how it was sent, as 0.1.0 sent it.
+    async fn keep_earlier_reading(&mut self, client: &Client, queue: &str) -> Result<()> {
+        let Some(line) = self.spool.only_line.take() else { return Ok(()) };
+        let mut whole = Self::new(self.path, self.type_name, Spool::of_line(&line)?);
+        let feed = client.feed(queue, &whole.memo("")?.feed).await?;
+        if feed.position() == Some(&whole.seek(1)?) {
+            *self = whole;
+        }
+        Ok(())
     }
 
     fn read(&mut self, most: u64) -> Result<Vec<String>> {
-        let lines = self.spool.batch(most)?;
-        lines.iter().for_each(|line| [line, "\n"].iter().for_each(|part| self.hash.update(part)));
-        self.count += lines.len() as u64;
-        Ok(lines)
+        let items = self.spool.batch(most)?;
+        for item in &items {
+            // An item of a list is the same with other line ends or another indent.
+            item.split('\n').for_each(|line| self.hash.update(line.trim_ascii()));
+            self.hash.update("\n");
+        }
+        self.count += items.len() as u64;
+        Ok(items)
     }
 
     /// Returns the position that it has reached.
@@ -113,6 +126,9 @@ impl<'a> Input<'a> {
         handler: &str,
         again: bool,
     ) -> Result<()> {
+        if !again {
+            self.keep_earlier_reading(client, queue).await?;
+        }
         let (own, first_line) = (self.memo(handler)?, self.seek(1)?);
         let mut feed = client.feed(queue, &own.feed).await?;
         let mut latest = client.feed(queue, "latest input").await?;
@@ -167,14 +183,14 @@ impl<'a> Input<'a> {
             _ => Err(invalid(format!(
                 "{} starts with the {} already sent from {}; add --again to send all of it, or leave out --input to finish those",
                 input::name(self.path),
-                counted(self.count, "line"),
+                counted(self.count, self.spool.unit),
                 earlier.file.as_deref().unwrap_or("a pipe")
             ))),
         }
     }
 
     async fn send_rest(mut self, feed: &mut Feed) -> Result<()> {
-        let (bar, mut sent, name) = (progress("sending", Some(self.spool.lines)), 0, input::name(self.path));
+        let (bar, mut sent, name) = (progress("sending", Some(self.spool.count)), 0, input::name(self.path));
         self.seek(0)?;
         loop {
             // At the start, and whenever another worker on the same file has got ahead.
@@ -182,8 +198,8 @@ impl<'a> Input<'a> {
                 && !self.follow(position)?
             {
                 return Err(invalid(format!(
-                    "{name} has changed within the {} already sent from it; put only the corrected lines into a new file, or add --again to send all of it once more",
-                    counted(count_at(position), "line")
+                    "{name} has changed within the {} already sent from it; put only the corrected ones into a new file, or add --again to send all of it once more",
+                    counted(count_at(position), self.spool.unit)
                 )));
             }
             let lines = self.read(u64::MAX)?;
