@@ -1,13 +1,19 @@
 //! A retry policy as flags and as a config table.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use redrive::spelling::values::{Set, Span, Spread, parsed};
 use redrive::{Preset, Retry};
 use serde::Deserialize;
 
 use crate::invalid;
+use crate::output::span;
 
-#[derive(clap::Args, Clone, Default, Deserialize)]
+/// Where waits stop growing unless a policy says otherwise.
+const DEFAULT_CAP: Duration = Duration::from_secs(600);
+
+#[derive(clap::Args, Clone, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[command(next_help_heading = "Retry policy")]
 pub(crate) struct Policy {
@@ -50,10 +56,12 @@ impl Policy {
             other.clone()
         };
         let (is_list, is_formula) = (self.delays.is_some(), self.delay.is_some() || self.factor.is_some());
+        // A cap may cut a delay that it inherits. Only a delay that is given above its cap is a mistake.
+        let cut = |delay: Span| self.max_delay.filter(|cap| cap.0 < delay.0).unwrap_or(delay);
         Self {
             preset: self.preset.or(other.preset.filter(|_| !is_list)),
             attempts: self.attempts.or(other.attempts),
-            delay: self.delay.or(other.delay.filter(|_| !is_list)),
+            delay: self.delay.or(other.delay.filter(|_| !is_list).map(cut)),
             factor: self.factor.or(other.factor.filter(|_| !is_list)),
             delays: self.delays.clone().or(other.delays.filter(|_| !is_formula)),
             max_delay: self.max_delay.or(other.max_delay),
@@ -81,6 +89,23 @@ impl Policy {
             .set(self.deadline.map(|deadline| deadline.0), Retry::deadline)
             .set(self.seed, Retry::seed);
         drop(retry.plan()?);
-        Ok(retry)
+        self.refuse_unused().map(|()| retry)
+    }
+
+    fn refuse_unused(&self) -> Result<()> {
+        let Some(Span(delay)) = self.delay else { return Ok(()) };
+        let grows = self.factor.is_some_and(|factor| factor > 1.0);
+        match self.max_delay {
+            Some(Span(cap)) if delay > cap => Err(invalid(format!(
+                "the delay of {} has no effect above the max_delay of {}; change one of them",
+                span(delay),
+                span(cap)
+            ))),
+            None if grows && self.preset.is_none() && delay >= DEFAULT_CAP => Err(invalid(format!(
+                "the factor has no effect, since waits stop growing at {}; give a longer max_delay",
+                span(delay)
+            ))),
+            _ => Ok(()),
+        }
     }
 }

@@ -1,14 +1,16 @@
 //! What the config file can say.
 
 mod read;
+mod setting;
+mod variables;
 
 use std::collections::BTreeMap;
 use std::fmt;
 
 use redrive::broker::Format;
-use redrive::spelling::values::{PerTime, Span, parsed};
+use redrive::spelling::values::{PerTime, Span, Switch, parsed};
 use serde::de::value::MapAccessDeserializer;
-use serde::de::{MapAccess, Visitor};
+use serde::de::{Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 pub(crate) use self::read::Loaded;
@@ -123,7 +125,7 @@ impl std::str::FromStr for Start {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        clap::ValueEnum::from_str(text, true).map_err(|_| "start is earliest or latest")
+        clap::ValueEnum::from_str(text, true).map_err(|_| "give earliest or latest")
     }
 }
 
@@ -160,6 +162,15 @@ fn switch_or_table<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Breaker>
 
         fn visit_bool<E>(self, on: bool) -> Result<Self::Value, E> {
             Ok(on.then(Breaker::default))
+        }
+
+        fn visit_i64<E: Error>(self, number: i64) -> Result<Self::Value, E> {
+            self.visit_str(&number.to_string())
+        }
+
+        fn visit_str<E: Error>(self, text: &str) -> Result<Self::Value, E> {
+            let Switch(on) = text.parse().map_err(E::custom)?;
+            self.visit_bool(on)
         }
 
         fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Self::Value, A::Error> {
