@@ -72,6 +72,7 @@ async fn done(client: &Client, count: u64) {
 
 #[test]
 fn none_is_left_out() {
+    assert!(env!("EXAMPLES").contains("README-1"));
     for name in env!("EXAMPLES").split(' ') {
         assert!(include_str!("examples.rs").contains(&format!("example!({name:?})")), "{name}");
     }

@@ -17,15 +17,17 @@ fn pages() -> Vec<PathBuf> {
 }
 
 fn blocks_of(page: &Path, language: &str) -> Vec<String> {
-    let text = std::fs::read_to_string(page).unwrap();
+    let text = std::fs::read_to_string(page).unwrap().replace("\r\n", "\n");
     text.split(&format!("```{language}\n"))
         .skip(1)
         .map(|rest| rest.split("```").next().unwrap().into())
         .collect()
 }
 
+/// The blocks of all pages, without scripts and Cargo's files. There must be some.
 fn blocks(language: &str) -> Vec<String> {
-    let blocks = Vec::from_iter(pages().iter().flat_map(|page| blocks_of(page, language)));
+    let mut blocks = Vec::from_iter(pages().iter().flat_map(|page| blocks_of(page, language)));
+    blocks.retain(|block| !block.starts_with("#!") && !block.starts_with("[dependencies]"));
     assert!(!blocks.is_empty(), "{language}");
     blocks
 }
@@ -49,15 +51,37 @@ fn fits(line: &str, pattern: &str) -> bool {
     rest.is_some()
 }
 
+/// A block in any other language would be passed over by every test.
+#[test]
+fn each_block_is_of_a_kind_that_is_checked() {
+    let mut count = 0;
+    for page in pages() {
+        let text = std::fs::read_to_string(&page).unwrap();
+        for block in text.split("```").skip(1).step_by(2) {
+            let (language, body) = block.split_once('\n').unwrap();
+            let is_checked =
+                ["console", "sh", "toml", "sql", "php", "rust", "json", "csv"].contains(&language);
+            let has_command = body.lines().any(|line| line.starts_with("$ ") || line.starts_with("redrive "));
+            assert!(is_checked || language.is_empty() && !has_command, "{}: {block}", page.display());
+            assert!(language == "console" || !body.starts_with("$ "), "{}: {block}", page.display());
+            count += 1;
+        }
+    }
+    assert!(count > 0);
+}
+
 #[test]
 fn each_transcript_prints_what_it_shows() {
-    for page in pages() {
+    let pages = Vec::from_iter(pages().into_iter().filter(|page| !blocks_of(page, "console").is_empty()));
+    assert!(pages.iter().any(|page| page.ends_with("getting-started.md")), "{pages:?}");
+    for page in pages {
         let (on, transcript) = (TestStore::sqlite(), blocks_of(&page, "console").concat());
         blocks_of(&page, "sh")
             .iter()
             .filter(|block| block.starts_with("#!"))
             .for_each(|script| on.write("charge.sh", script));
         let (commands, shown): (Vec<_>, Vec<_>) = transcript.lines().partition(|line| line.starts_with("$ "));
+        assert!(!commands.is_empty() && !shown.is_empty(), "{}", page.display());
         let script = String::from_iter(commands.iter().map(|line| format!("{}\n", &line[2..])));
         let output = run(&mut shell(&on, &format!("trap 'jobs -p | xargs -r kill' EXIT\n{script}")));
         let printed = Vec::from_iter(output.stdout.lines());
@@ -68,8 +92,17 @@ fn each_transcript_prints_what_it_shows() {
 }
 
 #[test]
+fn each_json_block_is_json() {
+    for block in blocks("json") {
+        let block = block.replace("[…]", "[]");
+        let values = serde_json::Deserializer::from_str(&block).into_iter::<Value>();
+        assert!(values.collect::<Result<Vec<_>, _>>().is_ok_and(|values| !values.is_empty()), "{block}");
+    }
+}
+
+#[test]
 fn each_config_file_is_valid() {
-    for config in blocks("toml").iter().filter(|block| !block.starts_with("[dependencies]")) {
+    for config in &blocks("toml") {
         let on = TestStore::sqlite();
         on.write("redrive.toml", config);
         let handler = if config.contains("[handlers.") { "" } else { "--exec true" };
@@ -81,7 +114,12 @@ fn each_config_file_is_valid() {
         ];
         let output = run(on.command(&format!("work --check {handler}")).envs(secrets));
         assert_eq!(output.code, Some(0), "{config}{}", output.stderr);
-        on.fails("work --check --exec true --concurrency 0", 2, "");
+        let senseless = run(on.command("work --check --exec true --concurrency 0").envs(secrets));
+        assert!(
+            senseless.code == Some(2) && senseless.stderr.contains("concurrency"),
+            "{}",
+            senseless.stderr
+        );
         assert!(!on.folder().join("store.db").exists());
     }
 }
@@ -92,7 +130,9 @@ fn its_sql_runs_and_its_php_parses() {
     let on = TestStore::postgres();
     on.ok("migrate");
     on.write("all.sql", format!("CREATE TABLE orders (n int);\n{}", blocks("sql").concat()));
-    on.write("all.php", blocks("php").concat());
+    // Without its opening tag, any text passes for PHP.
+    let php = |block: &String| format!("<?php {} ?>", block.trim_start_matches("<?php"));
+    on.write("all.php", String::from_iter(blocks("php").iter().map(php)));
     let output =
         run(&mut shell(&on, &format!("psql -v ON_ERROR_STOP=1 -f all.sql {}; php -l all.php", on.url())));
     assert_eq!((output.code, on.counts()[1]), (Some(0), 1), "{}", output.stderr);
@@ -102,7 +142,7 @@ fn its_sql_runs_and_its_php_parses() {
 #[ignore = "needs a server: run scripts/test"]
 fn each_command_succeeds() {
     let (rabbit, (endpoint, _requests)) = (Rabbit::shared(), crate::http::endpoint());
-    for block in blocks("sh").iter().filter(|block| !block.starts_with("#!")) {
+    for block in blocks("sh") {
         let on = TestStore::sqlite();
         let letter = furnish(&on);
         let site = Running::start(on.command("serve --listen 0").env("REDRIVE_TOKEN", "sesame"));
@@ -129,6 +169,7 @@ fn each_command_succeeds() {
 fn furnish(on: &TestStore) -> Value {
     ["photo.jpg", "payloads.jsonl", "orders.jsonl"].iter().for_each(|name| on.write(name, "200\n"));
     on.write("messages.jsonl", &blocks_of(format!("{ROOT}/docs/sending.md").as_ref(), "json")[0]);
+    on.write("customers.csv", &blocks("csv")[0]);
     on.write("redrive.toml", "[handlers.any]\nexec = 'true'");
     let scripts = "for name in send-mail handle job; do echo true > $name.sh; chmod +x $name.sh; done";
     run(&mut shell(on, &format!("{scripts}; mkdir -p .local/share/bash-completion/completions")));
@@ -169,6 +210,7 @@ fn run_line(on: &TestStore, line: &str) {
 
 #[test]
 fn each_link_leads_somewhere() {
+    let mut count = 0;
     for page in pages() {
         let text = std::fs::read_to_string(&page).unwrap();
         for link in text
@@ -194,8 +236,10 @@ fn each_link_leads_somewhere() {
                     .any(|line| line.starts_with('#') && is_it(line))
             };
             assert!(target.exists() && (anchor.is_empty() || has_anchor()), "{}: {link}", page.display());
+            count += 1;
         }
     }
+    assert!(count > 0);
 }
 
 #[test]
