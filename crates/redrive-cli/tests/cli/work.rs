@@ -211,11 +211,4 @@ fn inputs_are_not_mixed_up(on: &TestStore) {
     std::fs::rename(on.folder().join("new"), on.folder().join("newer")).unwrap();
     on.ok(&work("newer/in.jsonl", "orders"));
     assert_eq!([on.read("orders"), on.read("refunds")], ["123", "1919"]);
-
-    for (file, content, words) in
-        [("a.json", r#"[{"a":1},{"a":2}]"#, "jq"), ("b.json", "[\n1\n]", "jq"), ("c.CSV", "\"id\"\n1", "CSV")]
-    {
-        on.write(file, content);
-        on.fails(&work(file, "orders"), 2, words);
-    }
 }

@@ -14,7 +14,7 @@ use serde_json::value::RawValue;
 
 use super::problem::{Answer, Problem};
 use crate::Filter;
-use crate::spelling::values::{Since, Until};
+use crate::spelling::values::{Since, Switch, Until, Whole};
 
 /// Room for the largest payload in base64, and for more messages beside it.
 pub(super) const BODY: usize = 32 << 20;
@@ -141,12 +141,12 @@ impl Params {
     }
 
     pub(super) fn flag(&mut self, name: &str) -> Answer<bool> {
-        Ok(self.parse(name)?.unwrap_or(false))
+        Ok(self.parse(name)?.is_some_and(|Switch(on)| on))
     }
 
     /// A number that is refused past a limit.
     pub(super) fn up_to(&mut self, name: &str, most: u64) -> Answer<Option<u64>> {
-        match self.parse(name)? {
+        match self.parse(name)?.map(|Whole::<u64>(number)| number) {
             Some(number) if number > most => Err(Problem::invalid(format!("`{name}` is at most {most}"))),
             number => Ok(number),
         }
@@ -197,7 +197,7 @@ impl Params {
             sent_to: self.parse("sent_to")?.map(|Until(time)| time),
             replayed: self.flag("replayed")?,
             latest: self.flag("latest")?,
-            limit: self.parse("limit")?,
+            limit: self.up_to("limit", u64::MAX)?,
         };
         self.finish().map(|()| filter)
     }

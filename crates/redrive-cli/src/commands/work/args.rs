@@ -119,9 +119,13 @@ pub(super) struct FlowArgs {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Batch jobs")]
 pub(super) struct BatchArgs {
-    /// First send each JSON line of this file as a payload, once: the same command again resumes
+    /// First send each JSON line, item of a JSON list or row of CSV as a payload, once: the same
+    /// command again resumes
     #[arg(long, value_name = "FILE")]
     pub(super) input: Option<PathBuf>,
+    /// How to read the input [default: by its name and its first lines]
+    #[arg(long, value_name = "FORMAT", requires = "input", ignore_case = true)]
+    pub(super) file_format: Option<crate::input::FileFormat>,
     /// Send all of the input, even lines that were sent before. Leave it out to resume
     #[arg(long, requires = "input")]
     pub(super) again: bool,

@@ -5,6 +5,7 @@ mod feed;
 pub(super) mod handler;
 mod setup;
 mod source;
+mod unused;
 
 use std::collections::BTreeSet;
 use std::io::IsTerminal;
@@ -22,11 +23,14 @@ use crate::output::{counted, note, number, progress, span};
 
 pub(super) async fn run(app: &mut App, args: Args) -> Result<()> {
     let (setup, batch) = (Setup::new(&args, &app.file)?, &args.batch);
+    unused::refuse(&args, &app.file, &setup.queues)?;
     if !setup.sources.is_empty() {
         app.require_named_store()?;
     }
     let input = match &batch.input {
-        Some(path) => Some((only_queue(&setup)?, Input::check(path, input_type(&args, &setup)?)?)),
+        Some(path) => {
+            Some((only_queue(&setup)?, Input::check(path, batch.file_format, input_type(&args, &setup)?)?))
+        }
         None => None,
     };
     if args.check {

@@ -5,6 +5,7 @@ mod alerts;
 mod api;
 mod browser;
 mod limits;
+mod numbers;
 
 use redrive_testbed::TestStore;
 use reqwest::header::HeaderMap;
