@@ -119,7 +119,7 @@ fn holds_every_record(on: &TestStore) {
     // All that is alive or dead can still run, those of an order key in their order.
     on.ok("cancel --queue failing --yes");
     on.ok("cancel --queue live --type job --yes");
-    on.ok("dead replay --all --yes");
+    on.ok("dead replay --all --now --yes");
     on.ok("resume live");
     let tables = ["cancelled", "crashed", "dead", "dead", "failing", "live", "posted"]
         .iter()

@@ -65,7 +65,9 @@ fn a_running_worker_finishes_first_even_if_the_upgrade_is_killed(on: &TestStore)
 
     let migrate = on.start("migrate");
     let new_worker = on.start(&format!("work --exec '{handler}' --attempts 1 --until-empty"));
-    [&migrate, &new_worker].map(|process| process.wait_for("waiting for the workers of an older Redrive", 1));
+    for process in [&migrate, &new_worker] {
+        process.wait_for("waiting for the workers of an older Redrive", 1);
+    }
     worker.wait_for("told to stop", 1);
     on.write("go", "");
     migrate.wait_for("Upgraded the store from format 1 to 2. Stopped 1 worker of an older Redrive.", 1);

@@ -8,6 +8,7 @@ use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
 use super::Letter;
+use super::mover::Mover;
 use super::scan::Pick;
 use crate::time::{Micros, timestamp};
 use crate::{Client, Filter, Found, Id, Result};
@@ -61,7 +62,12 @@ pub(super) struct Watch<'a> {
 
 impl<'a> Watch<'a> {
     /// Call it while the letters are still dead.
-    pub(super) async fn new(client: &'a Client, picks: &[Pick], since: Micros) -> Result<Self> {
+    pub(super) async fn new(
+        mover: Mover<'_>,
+        client: &'a Client,
+        picks: &[Pick],
+        since: Micros,
+    ) -> Result<Self> {
         let mut watch = Self {
             client,
             since,
@@ -74,7 +80,7 @@ impl<'a> Watch<'a> {
             if let Some(stored) = client.store.load(&part.queue, vec![*spot]).await?.pop().flatten() {
                 let letter = Letter::read(&part.queue, spot, &stored);
                 // One that was cancelled long before its time goes back to waiting, and proves nothing now.
-                if letter.due_at.is_none_or(|due| due.as_microsecond() <= since) {
+                if !mover.keeps_due_times || letter.due_at.is_none_or(|due| due.as_microsecond() <= since) {
                     watch.names.insert(letter.message.type_name);
                     watch.open.push((part.queue.clone(), stored.id));
                 }

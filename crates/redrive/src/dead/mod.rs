@@ -20,6 +20,7 @@ mod cause;
 mod group;
 mod import;
 mod letter;
+mod mover;
 mod pace;
 mod replay;
 mod republish;

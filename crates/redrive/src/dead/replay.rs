@@ -27,6 +27,7 @@ pub struct Replay {
     pub(super) canary: usize,
     pub(super) canary_timeout: Option<Duration>,
     pub(super) past_limit: bool,
+    pub(super) now: bool,
     payload: Option<Bytes>,
     pub(super) to: Option<Destination>,
 }
@@ -41,7 +42,11 @@ impl Replay {
     fn describe(&self) -> String {
         let rate = self.rate.map(|rate| format!(", at {}/s", (1e9 / rate.interval()).round() / 1e3));
         let canary = (self.canary > 0).then(|| format!(", canary of {}", self.canary));
-        let flags = [(self.past_limit, ", past the limit"), (self.payload.is_some(), ", edited")];
+        let flags = [
+            (self.past_limit, ", past the limit"),
+            (self.now, ", now"),
+            (self.payload.is_some(), ", edited"),
+        ];
         canary
             .into_iter()
             .chain(rate)
@@ -72,6 +77,11 @@ impl Replay {
     /// Also replays letters that have reached their replay limit.
     pub fn past_limit(self) -> Self {
         Self { past_limit: true, ..self }
+    }
+
+    /// Runs letters that were cancelled before their time without waiting for it.
+    pub fn now(self) -> Self {
+        Self { now: true, ..self }
     }
 
     /// Replaces the one selected letter with a new message that has this payload, its history, and
@@ -188,7 +198,8 @@ impl Selection {
             return Ok(result);
         }
 
-        let due = letter.due_at.map_or(Due::NOW, |due| Due::At(due.as_microsecond()));
+        let due =
+            letter.due_at.filter(|_| !options.now).map_or(Due::NOW, |due| Due::At(due.as_microsecond()));
         let (entry, progress) = Letter { message, ..letter }.unpack();
         let progress = Progress { attempts: 0, replays: progress.replays.saturating_add(1), ..progress };
         let (id, entry) = (entry.id, Entry { due, progress: Some(progress.encode()), ..entry });

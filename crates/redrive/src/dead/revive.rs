@@ -3,17 +3,17 @@
 use std::collections::VecDeque;
 
 use super::canary::{self, Canary};
+use super::mover::Mover;
 use super::pace::Pace;
 use super::republish::Republishing;
 use super::scan::{Letters, Pick};
-use super::selection::{Selection, by_queue};
+use super::selection::Selection;
 use super::{Replay, Replayed};
+use crate::Result;
 use crate::broker::Destination;
 use crate::limits::BATCH_COUNT;
-use crate::message::{Progress, Record};
-use crate::store::{Due, Revival};
+use crate::store::Due;
 use crate::time::timestamp;
-use crate::{Client, Reason, Result};
 
 pub(super) struct Run<'a> {
     selection: &'a Selection,
@@ -47,6 +47,10 @@ impl<'a> Run<'a> {
         }
     }
 
+    fn mover(&self) -> Mover<'a> {
+        Mover { store: &*self.selection.client.store, keeps_due_times: !self.options.now }
+    }
+
     /// Counts the rest, and moves none.
     pub(super) async fn count(mut self) -> Result<Replayed> {
         while !self.pick(BATCH_COUNT).await?.is_empty() {}
@@ -76,10 +80,11 @@ impl<'a> Run<'a> {
     }
 
     async fn try_canary(&mut self) -> Result<Option<Canary>> {
-        let client = &self.selection.client;
+        let (client, mover) = (&self.selection.client, self.mover());
         while let picks @ [first, ..] = &self.pick(self.options.canary).await?[..] {
-            let watch = canary::Watch::new(client, picks, client.store.now(&first.part.queue).await?).await?;
-            self.result.replayed += revive(client, picks, vec![Due::NOW; picks.len()]).await?;
+            let watch =
+                canary::Watch::new(mover, client, picks, client.store.now(&first.part.queue).await?).await?;
+            self.result.replayed += mover.revive(picks, vec![Due::NOW; picks.len()]).await?;
             self.report(self.result.matched);
             // If another replay has taken all of these, or none is due yet, they prove nothing.
             if !watch.is_empty() {
@@ -99,7 +104,7 @@ impl<'a> Run<'a> {
     }
 
     async fn revive_rest(mut self) -> Result<Replayed> {
-        let (mut picks, client) = (self.pick(BATCH_COUNT).await?, &self.selection.client);
+        let (mut picks, mover) = (self.pick(BATCH_COUNT).await?, self.mover());
         let mut pace = match self.options.rate {
             Some(rate) => Some(Pace::new(self.selection, rate).await?),
             None => None,
@@ -111,7 +116,7 @@ impl<'a> Run<'a> {
             };
             // The next page is found while this one moves.
             let matched = self.result.matched;
-            let (moved, next) = tokio::join!(biased; revive(client, &picks, dues), self.pick(BATCH_COUNT));
+            let (moved, next) = tokio::join!(biased; mover.revive(&picks, dues), self.pick(BATCH_COUNT));
             if let (Err(_), Some(pace)) = (&moved, &mut pace) {
                 pace.give_back(picks.len()).await;
             }
@@ -125,57 +130,4 @@ impl<'a> Run<'a> {
         self.report(self.result.matched);
         Ok(self.result)
     }
-}
-
-/// Returns how many were still dead.
-async fn revive(client: &Client, picks: &[Pick], dues: Vec<Due>) -> Result<u64> {
-    let mut count = 0;
-    for (queue, letters) in
-        by_queue(picks.iter().zip(dues).map(|(pick, due)| (&pick.part.queue, (pick, due))))
-    {
-        let mut letters = &letters[..];
-        while !letters.is_empty() {
-            let page = revivals(client, queue, letters).await?;
-            letters = &letters[page.len()..];
-            count +=
-                client.store.revive(queue, page).await?.into_iter().filter(|moved| *moved).count() as u64;
-        }
-    }
-    Ok(count)
-}
-
-/// Most letters move without being read. But a cancelled one may have a time to wait for, and one whose
-/// cause cannot be told from its error must take the cause along, for `cancel --cause` to find it.
-fn must_read(pick: &Pick) -> bool {
-    pick.part.label.as_ref().is_none_or(|label| label.is_irregular || label.reason == Reason::Cancelled)
-}
-
-/// What the store is told of the first letters: of as many as one read of those that need it covers.
-async fn revivals(client: &Client, queue: &str, letters: &[(&Pick, Due)]) -> Result<Vec<Revival>> {
-    let spots = Vec::from_iter(letters.iter().filter(|(pick, _)| must_read(pick)).map(|(pick, _)| pick.spot));
-    let mut loaded =
-        if spots.is_empty() { Vec::new() } else { client.store.load(queue, spots).await? }.into_iter();
-    let mut page = Vec::with_capacity(letters.len());
-    for &(pick, due) in letters {
-        let mut revival = Revival { spot: pick.spot, due, progress: None };
-        match must_read(pick).then(|| loaded.next()) {
-            Some(None) => break,
-            None | Some(Some(None)) => {}
-            Some(Some(Some(stored))) => {
-                Record::check_version(&stored)?;
-                let mut progress = Progress::decode(stored.progress.as_deref());
-                revival.due = match (due, progress.undo.due) {
-                    (Due::At(paced), Some(kept)) => Due::At(paced.max(kept)),
-                    (due, kept) => kept.map_or(due, Due::At),
-                };
-                if let Some(label) = pick.part.label.as_ref().filter(|label| label.is_irregular) {
-                    progress.undo.cause = Some(label.masked.clone());
-                    progress.undo.failed_at = Some(pick.spot.failed_at);
-                    revival.progress = Some(progress.encode());
-                }
-            }
-        }
-        page.push(revival);
-    }
-    Ok(page)
 }

@@ -1,6 +1,6 @@
 //! Where messages live. A store holds all state and no policy.
 //!
-//! Every operation works on one queue, takes a bounded batch, is atomic, and is safe to repeat when
+//! Every operation works on one queue, apart from the follow-ups of an exchange. It takes a bounded batch, is atomic, and is safe to repeat when
 //! its reply was lost. Bodies, progress and labels are opaque bytes.
 //!
 //! Times are the store's clock. If that is set back, only what was given a due time waits for it.
@@ -92,7 +92,7 @@ pub(crate) trait Store: Send + Sync + 'static {
     /// Returns the time, and the value that [`Condition::Mark`] last gave this name.
     async fn mark(&self, queue: &str, name: &str) -> Result<(Micros, Option<Vec<u8>>)>;
 
-    /// Records results and then claims more messages.
+    /// Records results with their follow-ups, and then claims more messages.
     async fn exchange(&self, queue: &str, exchange: Arc<Exchange>) -> Result<Exchanged>;
 
     /// Extends leases, expired or not, to `life` from now. Returns those that no longer exist.

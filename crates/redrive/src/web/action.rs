@@ -65,6 +65,7 @@ impl Plan {
                 .canary(canary as usize)
                 .set(params.parse("canary_timeout")?.map(|Span(timeout)| timeout), Replay::canary_timeout)
                 .set(params.flag("past_limit")?.then_some(()), |replay, ()| replay.past_limit())
+                .set(params.flag("now")?.then_some(()), |replay, ()| replay.now())
                 .set(params.take("payload"), Replay::payload);
         }
         let (given, all) = (params.clone(), params.flag("all")?);

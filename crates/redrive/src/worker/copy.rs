@@ -24,19 +24,22 @@ pub(super) fn publisher(handler: &Handler) -> Option<Handler> {
 }
 
 impl Station {
+    /// The failure, if it is a death that calls for a copy.
+    pub(super) fn copied<'a>(&self, event: &'a Event) -> Option<&'a Failed> {
+        let Event::Failed(failed) = event else { return None };
+        let handler = || self.routes.of(failed.ctx.message(), Some(failed.ctx.handler())).first();
+        (matches!(failed.decision, Decision::Dead(_)) && handler()?.copies_dead_letters).then_some(failed)
+    }
+
     /// The copy that is owed if this result is recorded.
     pub(super) fn copy(&self, event: &Event) -> Option<Entry> {
-        let Event::Failed(failed) = event else { return None };
-        let Failed { ctx, attempts, decision: Decision::Dead(reason), error_kind, error } = &**failed else {
+        let Failed { ctx, attempts, decision: Decision::Dead(reason), error_kind, error } =
+            self.copied(event)?
+        else {
             return None;
         };
-        self.routes
-            .of(ctx.message(), Some(ctx.handler()))
-            .first()
-            .filter(|handler| handler.copies_dead_letters)?;
         let (message, now) = (ctx.message(), timestamp(ctx.client().clock.now()));
         let mut copy = Message {
-            // Sent again after a lost reply, it is the same message.
             id: message.id.for_handler(&format!("copy {}", ctx.replays())),
             split_for: Some(ctx.handler().into()),
             original: Some(message.id),

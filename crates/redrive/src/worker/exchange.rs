@@ -17,10 +17,10 @@ pub(super) use self::link::Link;
 use super::attempt::{Job, Report};
 use super::copy;
 use super::station::{Plan, Station};
-use crate::limits::{BATCH_COUNT, next_batch};
+use crate::limits::BATCH_COUNT;
 use crate::message::OWN_QUEUES;
 use crate::spelling::show::span;
-use crate::store::{Claim, Entry, Exchange, Exchanged};
+use crate::store::{Claim, Exchange, Exchanged, FollowUp};
 use crate::time::{Micros, between};
 
 /// The guarantee behind the store's wake-ups.
@@ -163,20 +163,14 @@ impl Station {
         let engine = &*self.engine;
         let (settle, events): (_, Vec<_>) =
             reports.into_iter().map(|report| (report.settlement, (report.event, report.hold))).unzip();
-        let exchange = Arc::new(Exchange { settle, claim });
-        // Before the deaths are recorded, so that a crash between the two can add a copy but not lose one.
-        let mut copies: Vec<_> = events.iter().filter_map(|(event, _)| self.copy(event)).collect();
+        let follow_ups = events.iter().enumerate().filter_map(|(settlement, (event, _))| {
+            let entry = self.copy(event)?;
+            Some(FollowUp { settlement, queue: copy::queue_of(&self.queue), entry })
+        });
+        let exchange = Arc::new(Exchange { settle, follow_ups: follow_ups.collect(), claim });
         let mut wait = Duration::ZERO;
         let reply = loop {
-            let record = async {
-                while !copies.is_empty() {
-                    let batch = next_batch(&mut copies.iter().cloned(), Entry::size);
-                    let count = batch.len();
-                    engine.store().admit(&copy::queue_of(&self.queue), batch, None).await?;
-                    copies.drain(..count);
-                }
-                engine.store().exchange(&self.queue, exchange.clone()).await
-            };
+            let record = engine.store().exchange(&self.queue, exchange.clone());
             let asked = Instant::now();
             let error = match engine.abandon.run_until_cancelled(record).await? {
                 Ok(reply) => {

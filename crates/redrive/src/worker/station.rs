@@ -146,6 +146,7 @@ impl Station {
 
         let reports = next_batch(&mut std::iter::from_fn(|| state.reports.pop_front()), |report| {
             report.settlement.verdict.size()
+                + self.copied(&report.event).map_or(0, |failed| failed.ctx.message().payload.len())
         });
         let held = state.busy + state.buffer.len();
         let probe_at = state

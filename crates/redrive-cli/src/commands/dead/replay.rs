@@ -28,6 +28,9 @@ pub(crate) struct Args {
     /// Also replay letters that have reached their replay limit
     #[arg(long)]
     past_limit: bool,
+    /// Run letters that were cancelled before their time without waiting for it
+    #[arg(long, conflicts_with = "to")]
+    now: bool,
     /// Replace the one matching letter with a new message that has this payload; - is stdin
     #[arg(long, value_name = "FILE", conflicts_with_all = ["rate", "canary"])]
     payload_file: Option<PathBuf>,
@@ -48,6 +51,7 @@ pub(super) async fn run(app: &mut App, args: Args) -> Result<()> {
         .set(args.canary.map(usize::from), Replay::canary)
         .set(args.canary_timeout.map(|timeout| timeout.0), Replay::canary_timeout)
         .set(args.past_limit.then_some(()), |options, ()| options.past_limit())
+        .set(args.now.then_some(()), |options, ()| options.now())
         .set(args.payload_file.as_deref().map(input::edited_payload).transpose()?, Replay::payload);
     let mut selection = super::select(app, filter, &args.action).await?;
     if dry_run || args.action.must_ask() {

@@ -69,7 +69,11 @@ pub(super) fn with_entries<'a>(call: Call<'a>, terms: Terms<'a>, entries: &'a [E
     with_deaths(call, each().map(|entry| entry.dead.as_ref().map(|(death, _)| death)))
 }
 
-pub(super) fn with_exchange<'a>(call: Call<'a>, Exchange { settle, claim, .. }: &'a Exchange) -> Call<'a> {
+pub(super) fn with_exchange<'a>(
+    call: Call<'a>,
+    Exchange { settle, claim, .. }: &'a Exchange,
+    needed: Vec<i64>,
+) -> Call<'a> {
     let verdicts = || settle.iter().map(|settlement| &settlement.verdict);
     let delays = verdicts()
         .map(|verdict| if let Verdict::Later { delay, .. } = verdict { Some(*delay) } else { None });
@@ -88,6 +92,7 @@ pub(super) fn with_exchange<'a>(call: Call<'a>, Exchange { settle, claim, .. }: 
         .array(copies.clone().map(|(parent, _, _)| parent))
         .array(copies.clone().map(|(_, id, _)| Uuid::from(id)))
         .array(copies.map(|(_, _, body)| body))
+        .array(needed)
         .arg(claim.map(|claim| claim.lease.token))
         .arg(claim.map(|claim| &*claim.lease.worker))
         .arg(claim.map(|claim| claim.lease.life))

@@ -53,17 +53,27 @@ pub(super) struct Call<'a> {
     target: Target,
     parameters: Vec<(Box<dyn ToSql + Send + Sync + 'a>, Type)>,
     pub(super) bytes: usize,
+    /// The next call joins its transaction.
+    pub(super) shares_commit: bool,
 }
 
 impl<'a> Call<'a> {
     /// The schema is already quoted.
     pub(super) fn new(schema: &str, function: &str) -> Self {
-        Self { target: Target::Function(format!("{schema}.{function}")), parameters: Vec::new(), bytes: 0 }
+        Self::of(Target::Function(format!("{schema}.{function}")))
     }
 
     /// For what must work before the functions are there.
     pub(super) fn query(statement: impl Into<String>) -> Self {
-        Self { target: Target::Statement(statement.into()), parameters: Vec::new(), bytes: 0 }
+        Self::of(Target::Statement(statement.into()))
+    }
+
+    fn of(target: Target) -> Self {
+        Self { target, parameters: Vec::new(), bytes: 0, shares_commit: false }
+    }
+
+    pub(super) fn sharing_commit(self) -> Self {
+        Self { shares_commit: true, ..self }
     }
 
     pub(super) fn arg<T: Parameter + 'a>(mut self, value: T) -> Self {

@@ -44,7 +44,7 @@ pub(super) enum Fault {
 /// What a round trip runs.
 #[derive(Clone, Copy)]
 pub(super) enum Work<'a> {
-    /// Each call in a transaction of its own.
+    /// Each call in a transaction of its own, unless it shares its commit with the next.
     Each(&'a [&'a Call<'a>]),
     /// Calls that only read, and all see one moment.
     Snapshot(&'a [&'a Call<'a>]),
@@ -132,9 +132,10 @@ impl Connection {
 
     async fn call(&self, calls: &[&Call<'_>], begin: &str, between: &str) -> Result<Vec<Vec<Row>>, Fault> {
         // The driver sends a request when it is first polled, and these are polled in order.
-        let mut each = Vec::new();
-        for (at, call) in calls.iter().enumerate() {
-            each.push(self.call_after(if at == 0 { begin } else { between }, call).boxed());
+        let (mut each, mut before) = (Vec::new(), begin);
+        for call in calls {
+            each.push(self.call_after(before, call).boxed());
+            before = if call.shares_commit { "" } else { between };
         }
         let all = async {
             let (rows, committed) = join(try_join_all(each), self.client.batch_execute("COMMIT")).await;

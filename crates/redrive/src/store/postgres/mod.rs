@@ -3,6 +3,7 @@
 mod batches;
 mod call;
 mod connection;
+mod exchange;
 mod inbox;
 mod pool;
 mod settings;
@@ -140,21 +141,7 @@ impl Store for Postgres {
     }
 
     async fn exchange(&self, queue: &str, exchange: Arc<Exchange>) -> Result<Exchanged> {
-        let call = batches::with_exchange(self.on_queue("exchange", queue), &exchange);
-        let fetch = exchange.claim.as_ref().map(|claim| self.call("fetch_lease").arg(claim.lease.token));
-        let rows = self.pool.run(Work::Each(&Vec::from_iter([&call].into_iter().chain(&fetch)))).await?;
-        let (mut reply, has_inbox) = self.read_one(&rows[0], |row| {
-            let refused = row.try_get::<_, Vec<i64>>(1)?.into_iter().map(|at| at as usize).collect();
-            let (now, next, empty) = (row.try_get(0)?, row.try_get(2)?, row.try_get(3)?);
-            Ok((Exchanged { now, refused, claimed: Vec::new(), next, empty }, row.try_get::<_, bool>(4)?))
-        })?;
-        reply.claimed = self.read(rows.get(1).map_or(&[], Vec::as_slice), batches::stored)?;
-        drop(rows);
-        // The exchange stands if this fails, and the next one tries again.
-        if has_inbox && self.admit_inbox_batch(queue).await.is_ok() {
-            reply.next = Some(reply.now);
-        }
-        Ok(reply)
+        self.run_exchange(queue, &exchange).await
     }
 
     async fn renew(&self, queue: &str, leases: Vec<Token>, life: Micros) -> Result<Vec<Token>> {

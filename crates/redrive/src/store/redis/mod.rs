@@ -2,6 +2,7 @@
 
 mod codec;
 mod connection;
+mod outbox;
 mod script;
 mod server;
 mod settings;
@@ -219,8 +220,13 @@ impl Store for Redis {
         };
         let call =
             call.arg(claim.and_then(|claim| claim.rate).map_or((0.0, 0), |rate| (rate.interval, rate.burst)));
-        let (now, refused, claimed, next, empty) =
-            self.server.call(codec::with_settlements(call, &exchange.settle)).await?;
+        let call = codec::with_settlements(call, &exchange.settle);
+        let call = exchange.follow_ups.iter().map(outbox::arguments).fold(call, Call::arg);
+        let (now, refused, claimed, next, mut empty, has_outbox) = self.server.call(call).await?;
+        // The exchange stands if this fails, and the next one tries again.
+        if has_outbox && self.empty_outbox(queue).await.is_err() {
+            empty = false;
+        }
         let claimed = codec::stored(self.complete(queue, claimed).await?);
         Ok(Exchanged { now, refused, claimed, next, empty })
     }

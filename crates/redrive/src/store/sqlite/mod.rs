@@ -81,12 +81,7 @@ impl Sqlite {
         job: impl Fn(&mut Queue) -> Sql<T> + Send + 'static,
     ) -> Result<T> {
         let name = queue.to_owned();
-        let job = move |tx: &Tx| {
-            let mut queue = Queue::load(tx, &name)?;
-            let result = job(&mut queue)?;
-            queue.save().map(|()| result)
-        };
-        self.writer.run(job).await
+        self.writer.run(move |tx| Queue::change(tx, &name, &job)).await
     }
 }
 
@@ -119,7 +114,17 @@ impl Store for Sqlite {
     }
 
     async fn exchange(&self, queue: &str, exchange: Arc<Exchange>) -> Result<Exchanged> {
-        self.change(queue, move |queue| queue.exchange(&exchange)).await
+        let name = queue.to_owned();
+        let job = move |tx: &Tx| {
+            let reply = Queue::change(tx, &name, |queue| queue.exchange(&exchange))?;
+            for FollowUp { settlement, queue, entry } in &exchange.follow_ups {
+                if reply.refused.binary_search(settlement).is_err() {
+                    Queue::change(tx, queue, |queue| queue.admit(std::slice::from_ref(entry), None))?;
+                }
+            }
+            Ok(reply)
+        };
+        self.writer.run(job).await
     }
 
     async fn renew(&self, _queue: &str, leases: Vec<Token>, life: Micros) -> Result<Vec<Token>> {

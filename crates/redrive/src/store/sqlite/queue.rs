@@ -105,6 +105,12 @@ impl<'a> Queue<'a> {
         })
     }
 
+    pub(super) fn change<T>(tx: &'a Tx<'a>, name: &'a str, job: impl FnOnce(&mut Self) -> Sql<T>) -> Sql<T> {
+        let mut queue = Self::load(tx, name)?;
+        let result = job(&mut queue)?;
+        queue.save().map(|()| result)
+    }
+
     pub(super) fn create(&mut self) -> Sql<()> {
         if self.id == 0 {
             self.tx.run("INSERT INTO queues (name) VALUES (?)", [self.name])?;
@@ -113,7 +119,7 @@ impl<'a> Queue<'a> {
         Ok(())
     }
 
-    pub(super) fn save(mut self) -> Sql<()> {
+    fn save(mut self) -> Sql<()> {
         self.save_groups()?;
         for (sql, seqs) in [
             ("DELETE FROM messages WHERE seq BETWEEN ? AND ?", &mut self.ended),

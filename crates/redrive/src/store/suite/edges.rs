@@ -17,6 +17,7 @@ redrive_testbed::on_every_store!([sqlite, postgres, pgbouncer, redis, cluster] a
     probes_reach_all_over_the_queue,
     priority_holds_when_many_fall_due_at_once,
     conditions_admit_once,
+    a_follow_up_is_sent_once_and_only_if_its_result_counts,
     many_leases_expire_together,
     a_repeated_recovery_strands_nothing,
     a_key_is_free_a_day_after_a_message_that_failed_and_crashed,
@@ -141,6 +142,39 @@ async fn priority_holds_when_many_fall_due_at_once(on: &TestStore) {
         assert_eq!(reply.next, Some(reply.now));
     }
     panic!("nothing was claimed");
+}
+
+async fn a_follow_up_is_sent_once_and_only_if_its_result_counts(on: &TestStore) {
+    let (rig, claim) = (Rig::new(on).await, claim(9));
+    rig.send("q", ["a", "b", "c"].map(entry)).await;
+    let seqs = Vec::from_iter(rig.claim("q", &claim).await.claimed.iter().map(|stored| stored.seq));
+    let verdict = Verdict::Dead { death: death(1, 1), progress: "p".into() };
+    let settle = [claim.lease.token, 7, claim.lease.token].into_iter().zip(seqs);
+    let follow_ups = [(0, "x", "of a"), (1, "x", "of b"), (2, "y", "of c"), (2, "x", "also of c")];
+    let exchange = Arc::new(Exchange {
+        settle: settle.map(|(lease, seq)| Settlement { lease, seq, verdict: verdict.clone() }).collect(),
+        follow_ups: follow_ups
+            .map(|(settlement, queue, body)| FollowUp { settlement, queue: queue.into(), entry: entry(body) })
+            .into(),
+        claim: None,
+    });
+    let finish_all = async |queue| {
+        let claim = super::claim(9);
+        let claimed = rig.claim(queue, &claim).await.claimed;
+        let done = |stored: &Stored| Settlement {
+            lease: claim.lease.token,
+            seq: stored.seq,
+            verdict: Verdict::Done,
+        };
+        rig.settle(queue, claimed.iter().map(done).collect()).await;
+        Vec::from_iter(claimed.into_iter().map(|stored| stored.body))
+    };
+    assert_eq!(rig.exchange("q", exchange.clone()).await.unwrap().refused, [1]);
+    assert_eq!([finish_all("x").await, finish_all("y").await].concat(), ["of a", "also of c", "of c"]);
+
+    assert_eq!(rig.exchange("q", exchange).await.unwrap().refused, [0, 1, 2]);
+    assert!(finish_all("x").await.is_empty() && finish_all("y").await.is_empty());
+    assert_eq!((rig.counts("q").await.running, rig.counts("q").await.dead), (1, 2));
 }
 
 async fn conditions_admit_once(on: &TestStore) {
@@ -330,8 +364,10 @@ async fn rival_connections_claim_each_message_once(on: &TestStore) {
                 .await;
             }
             let claim = claim(3);
-            let (lease, exchange) =
-                (claim.lease.token, Exchange { settle: std::mem::take(&mut settle), claim: Some(claim) });
+            let (lease, exchange) = (
+                claim.lease.token,
+                Exchange { settle: std::mem::take(&mut settle), claim: Some(claim), ..Exchange::default() },
+            );
             let reply = rig.exchange("q", Arc::new(exchange)).await.unwrap();
             assert!(reply.refused.is_empty());
             if reply.empty && round >= 50 {

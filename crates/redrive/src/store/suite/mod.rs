@@ -53,14 +53,20 @@ impl Rig {
     }
 
     async fn claim(&self, queue: &str, claim: &Claim) -> Exchanged {
-        self.exchange(queue, Arc::new(Exchange { settle: Vec::new(), claim: Some(claim.clone()) }))
-            .await
-            .unwrap()
+        self.exchange(
+            queue,
+            Arc::new(Exchange { settle: Vec::new(), claim: Some(claim.clone()), ..Exchange::default() }),
+        )
+        .await
+        .unwrap()
     }
 
     /// Returns the positions of those that were refused.
     async fn settle(&self, queue: &str, settle: Vec<Settlement>) -> Vec<usize> {
-        self.exchange(queue, Arc::new(Exchange { settle, claim: None })).await.unwrap().refused
+        self.exchange(queue, Arc::new(Exchange { settle, claim: None, ..Exchange::default() }))
+            .await
+            .unwrap()
+            .refused
     }
 
     async fn counts(&self, queue: &str) -> QueueCounts {

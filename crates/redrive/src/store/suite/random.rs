@@ -195,7 +195,7 @@ impl<'a> Driver<'a> {
         let claim = Some(claim).filter(|_| self.random.random_bool(0.8));
         let token = claim.as_ref().map_or(0, |claim| claim.lease.token);
 
-        let exchange = Arc::new(Exchange { settle, claim: claim.clone() });
+        let exchange = Arc::new(Exchange { settle, claim: claim.clone(), ..Exchange::default() });
         let reply = self.rig.exchange(&self.queue, exchange).await.unwrap();
         let first = reply.claimed.first().map(|stored| stored.id);
         let (claimed, next) = claim.map(|claim| self.model.claim(&claim, first)).unwrap_or_default();

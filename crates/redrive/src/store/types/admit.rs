@@ -1,5 +1,7 @@
 //! Adding messages.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Death, Spot};
 use crate::Id;
 use crate::time::Micros;
@@ -14,8 +16,8 @@ pub struct Sent {
     pub duplicate: bool,
 }
 
-/// A message on its way in: what stores index, and the rest as bytes.
-#[derive(Clone, Debug)]
+/// A message on its way in: what stores index, and the rest as bytes. Redis's outbox stores it field by field.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Entry {
     pub(crate) id: Id,
     pub(crate) priority: i16,
@@ -35,7 +37,7 @@ impl Entry {
 }
 
 /// An idempotency key. It is taken while any message that holds it is in the store, alive or dead.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Key {
     pub(crate) key: String,
     pub(crate) type_name: String,
@@ -43,7 +45,7 @@ pub(crate) struct Key {
     pub(crate) checked: bool,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) enum Due {
     After(Micros),
     At(Micros),

@@ -1,10 +1,12 @@
 //! Dead letters, in their groups.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Due, Seq};
 use crate::time::Micros;
 
 /// The group that a new dead letter joins, and the label that the group gets if it is new.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Death {
     pub(crate) group: GroupId,
     pub(crate) label: Vec<u8>,
@@ -16,7 +18,7 @@ pub(crate) struct Death {
 /// [`FAMILY_GROUPS`] and the queue fewer than [`QUEUE_GROUPS`]. Otherwise the letter joins its
 /// family's overflow, with a `cause` of 0, which is made while the queue has fewer than twice that.
 /// Otherwise it joins the queue's overflow, with both numbers 0.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct GroupId {
     pub(crate) family: i64,
     pub(crate) cause: i64,

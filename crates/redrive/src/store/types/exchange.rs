@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{Death, Seq, Token};
+use super::{Death, Entry, Seq, Token};
 use crate::Id;
 use crate::rate::Allowance;
 use crate::time::Micros;
@@ -40,7 +40,17 @@ pub(crate) struct Lease {
 pub(crate) struct Exchange {
     /// A message appears here once at most.
     pub(crate) settle: Vec<Settlement>,
+    pub(crate) follow_ups: Vec<FollowUp>,
     pub(crate) claim: Option<Claim>,
+}
+
+/// A message for another queue, which is admitted if and only if a settlement counts, in the same commit.
+#[derive(Clone, Debug)]
+pub(crate) struct FollowUp {
+    /// The settlement's position.
+    pub(crate) settlement: usize,
+    pub(crate) queue: String,
+    pub(crate) entry: Entry,
 }
 
 /// A result. It counts only while the lease holds the message, whether or not it has expired.

@@ -160,7 +160,7 @@ fn schemas() -> Value {
         "MessageRow": object([&labels[..], &tries, &waiting, &error.clone().map(|(name, schema)| (name, or_null(schema)))].concat()),
         "Message": object([&labels[..], &tries, &waiting, &whole].concat()),
         "LetterRow": object([&labels[..], &tries, &death, &error].concat()),
-        "Letter": object([&labels[..], &tries, &death, &error, &whole, &[("state", one_of(["dead"])), ("max_replays", count(""))]].concat()),
+        "Letter": object([&labels[..], &tries, &death, &error, &whole, &[("state", one_of(["dead"])), ("max_replays", count("")), ("due_at?", time())]].concat()),
         "Cause": object([
             ("cause", text("Its id")), ("count", count("")), ("queues", list(text(""))), ("type", text("")),
             ("handler", or_null(text(""))), ("reasons", list(one_of(Reason::ALL))), ("first_failed_at", time()), ("last_failed_at", time()),
@@ -260,6 +260,7 @@ pub(super) fn document(base: &str) -> Value {
         ),
         ("canary_timeout?", json!({ "type": "string", "examples": ["5m"] })),
         ("past_limit?", flag("Also those at their replay limit")),
+        ("now?", flag("Those that were cancelled before their time do not wait for it")),
         ("payload?", text("Replaces the one letter with a new message that has this text as its payload")),
     ];
     let state = ("state?", one_of(["waiting", "ready", "running"]));

@@ -17,6 +17,7 @@
 --   dead       hash by seq: spot, group, ref;  dead:GROUP: sorted spots;  dead_keys: sorted key, seq
 --   groups     hash: labels;  families: how many groups each has
 --   marks      hash
+--   outbox     list: the tokens of follow-ups that are not yet passed on;  outgoing: hash of those by token
 --   receipt:SENDER  the number of that sender's last batch, for a few minutes
 --
 -- All sorted sets but the two of times are sorted by their members' bytes, with a score of 0.

@@ -133,10 +133,47 @@ local function claim(token, holder, count, skip, interval, burst)
   return refs, bytes
 end
 
+-- Each is its settlement's position, a token and its bytes.
+local function keep_follow_ups(refused)
+  local is_refused = {}
+  for _, position in ipairs(taken < #ARGV and refused or NOTHING) do
+    is_refused[position] = true
+  end
+  while taken < #ARGV do
+    local position, token, bytes = tonumber(arg()), arg(), arg()
+    if not is_refused[position] then
+      call('RPUSH', P .. 'outbox', token)
+      call('HSET', P .. 'outgoing', token, bytes)
+    end
+  end
+end
+
+function ops.outbox()
+  local page, bytes = {}, 0
+  for at, token in ipairs(call('LRANGE', P .. 'outbox', 0, tonumber(arg()) - 1)) do
+    page[at] = { token, call('HGET', P .. 'outgoing', token) }
+    bytes = bytes + #page[at][2]
+    if bytes >= BATCH_BYTES then
+      break
+    end
+  end
+  return page
+end
+
+-- Removes the follow-ups up to one that has been passed on.
+function ops.trim_outbox()
+  local last = call('LPOS', P .. 'outbox', arg(), 'MAXLEN', BATCH_COUNT)
+  if last then
+    call_many('HDEL', 'outgoing', call('LPOP', P .. 'outbox', last + 1))
+    stirred = true
+  end
+end
+
 function ops.exchange()
   local token, holder, count, skip = arg(), arg(), tonumber(arg()), tonumber(arg())
   local interval, burst = tonumber(arg()), tonumber(arg())
   local refused, any_settled = settle()
+  keep_follow_ups(refused)
   local refs, bytes = claim(token, holder, count, skip, interval, burst)
   local claimed = bytes > INLINE and { refs, {}, {} } or fetch(refs)
   local due = state.ready > 0 and now or first_waiting()
@@ -144,7 +181,7 @@ function ops.exchange()
   local is_empty = not due and state.running == 0
   -- Workers that run until the queue is empty wait for this.
   stirred = stirred or any_settled and is_empty
-  return { now, refused, claimed, next or false, is_empty and 1 or 0 }
+  return { now, refused, claimed, next or false, is_empty and 1 or 0, call('EXISTS', P .. 'outbox') }
 end
 
 function ops.renew()

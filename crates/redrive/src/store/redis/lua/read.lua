@@ -17,7 +17,9 @@ function ops.counts()
   end
   local waiting = call('ZCARD', P .. 'waiting') + call('ZCARD', P .. 'blocked') - fallen_due
   local ready, dead = state.ready + fallen_due, call('HLEN', P .. 'dead')
-  return { state.paused, waiting, ready, state.running, dead, oldest and now - oldest, state.done, state.discarded, state.retried, state.died }
+  -- Until a follow-up has reached its queue, the work that caused it is not over.
+  local running = state.running + call('LLEN', P .. 'outbox')
+  return { state.paused, waiting, ready, running, dead, oldest and now - oldest, state.done, state.discarded, state.retried, state.died }
 end
 
 -- Returns the time, the messages, and the last one's member if there may be more.

@@ -93,16 +93,17 @@ BEGIN
 END $$;
 
 -- Verdicts are d done, c discard, r retry, z snooze, b back, x dead, s split and h hold.
+-- `needed` has the positions of those that have follow-ups in this transaction, which fails if one of them does not count.
 -- The claimed messages are read by `fetch_lease`, once the lock is free.
 CREATE OR REPLACE FUNCTION exchange(
     name_ text, manual bigint,
     tokens bigint[], seqs bigint[], verdicts "char"[], delays bigint[], records bytea[], death_of int[], families bigint[], causes bigint[], labels bytea[],
-    parent_of bigint[], copy_ids uuid[], copy_bodies bytea[],
+    parent_of bigint[], copy_ids uuid[], copy_bodies bytea[], needed bigint[],
     token_ bigint, worker_ text, life_ bigint, wanted int, skip bigint, interval_ float8, burst bigint,
     OUT now_ bigint, OUT refused bigint[], OUT next_ bigint, OUT is_empty boolean, OUT has_inbox boolean
 ) LANGUAGE plpgsql AS $$
 DECLARE
-    q queues := take(name_, false); leased bigint[]; completed bigint[]; replaced bigint[]; settled bigint;
+    q queues := take(name_, false); leased bigint[]; completed bigint[]; replaced bigint[]; overruled bigint[]; settled bigint;
     ended ref[]; parents ref[]; shelved ref[]; letters ref[]; kept ref[]; kept_in bigint[]; lease bigint;
 BEGIN
     now_ := clock(manual);
@@ -112,7 +113,7 @@ BEGIN
         IF 'd' <> ANY (verdicts) THEN
             completed := ARRAY(SELECT seq FROM completions WHERE seq = ANY (ARRAY(SELECT seq_ FROM unnest(seqs, verdicts) AS s (seq_, v) WHERE v NOT IN ('d', 'h'))));
         END IF;
-        SELECT array_agg(n - 1 ORDER BY n) FILTER (WHERE v = '!'),
+        SELECT array_agg(n - 1 ORDER BY n) FILTER (WHERE v = '!'), array_agg(n - 1) FILTER (WHERE v <> verdict),
             array_agg(r) FILTER (WHERE v IN ('d', 'c', 's')), array_agg(r) FILTER (WHERE v = 's'), array_agg(r) FILTER (WHERE v IN ('r', 'z', 'b')),
             array_agg(r ORDER BY n) FILTER (WHERE v = 'x'), array_agg(death ORDER BY n) FILTER (WHERE v = 'x'),
             array_agg(r) FILTER (WHERE v = 'h'), array_agg(token) FILTER (WHERE v = 'h'),
@@ -120,9 +121,9 @@ BEGIN
             array_agg((r).seq) FILTER (WHERE has_record AND had_record),
             q.done + count(*) FILTER (WHERE v = 'd'), q.discarded + count(*) FILTER (WHERE v = 'c'), q.retried + count(*) FILTER (WHERE v = 'r'),
             count(*) FILTER (WHERE v NOT IN ('!', 'h'))
-        INTO refused, ended, parents, shelved, letters, death_of, kept, kept_in, seqs, records, replaced, q.done, q.discarded, q.retried, settled
+        INTO refused, overruled, ended, parents, shelved, letters, death_of, kept, kept_in, seqs, records, replaced, q.done, q.discarded, q.retried, settled
         FROM (
-            SELECT s.n, h.token, s.death, s.record, h.seq IS NOT NULL AND s.record IS NOT NULL AS has_record, h.extra IS NOT NULL AS had_record,
+            SELECT s.n, s.verdict, h.token, s.death, s.record, h.seq IS NOT NULL AND s.record IS NOT NULL AS has_record, h.extra IS NOT NULL AS had_record,
                 (h.seq, coalesce(now_ + s.delay, least(h.due, now_)), h.place, h.rank, h.size, coalesce(length(s.record), h.extra), h.order_key, h.key_row)::ref AS r,
                 CASE WHEN h.seq IS NULL THEN '!' WHEN h.seq = ANY (completed) THEN 'd' ELSE coalesce(s.verdict, 'h') END::"char" AS v
             FROM (SELECT l.token, r.* FROM leases l, unnest(l.held) r WHERE l.token = ANY (leased)) h
@@ -132,6 +133,9 @@ BEGIN
             ON s.token = h.token AND s.seq = h.seq
             OFFSET 0
         ) both_;
+        IF overruled && needed THEN
+            RAISE 'a result with a follow-up no longer counts' USING ERRCODE = 'RD002', DETAIL = to_json(overruled);
+        END IF;
 
         DELETE FROM leases WHERE token = ANY (leased) AND token <> ALL (coalesce(kept_in, '{}'));
         FOR lease IN SELECT DISTINCT unnest(kept_in) LOOP
