@@ -2,11 +2,13 @@
 
 use std::any::{Any, TypeId, type_name};
 use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
+use super::Timer;
 use crate::store::{Seq, Token};
 use crate::{Client, Id, Message};
 
@@ -27,6 +29,11 @@ pub(crate) struct Attempted {
     pub(crate) shared: Arc<Shared>,
     /// Made when first asked for: most handlers never do.
     pub(crate) cancellation: OnceLock<CancellationToken>,
+    pub(crate) timer: Timer,
+    /// The handler runs a process, which it ends itself when it is cancelled.
+    pub(crate) has_process: AtomicBool,
+    /// That process died of a stop signal that the worker did not send.
+    pub(crate) was_signalled: AtomicBool,
 }
 
 /// What all of a worker's attempts share.

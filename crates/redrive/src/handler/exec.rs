@@ -1,22 +1,24 @@
 //! A command for each attempt.
 
-use std::path::Path;
-use std::process::ExitStatus;
+use std::process::{ExitStatus, Stdio};
+use std::sync::atomic::Ordering;
 
 use futures_util::future::BoxFuture;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::time::timeout;
+use tokio::io::AsyncWriteExt;
 
-use super::process::{Captured, LAST_OUTPUT, Process, Shell, cannot_start, exit_kind};
+use super::diagnose::{named_shortage, never_started, shell_shortage};
+use super::output::{Captured, Reader, error_text, pass};
+use super::process::{Process, Started, cannot_start, exit_kind, note_stop_signal};
+use super::shell::Shell;
 use super::{Context, Failure, Handler, HandlerResult, IntoHandler, Run, Verb};
 use crate::message::TRACE_HEADERS;
+use crate::os::stdio::STDOUT;
 
 /// Runs a command by `sh -c` for each attempt.
 ///
 /// It gets the payload on stdin, and `REDRIVE_ID`, `REDRIVE_QUEUE`, `REDRIVE_TYPE`, `REDRIVE_ATTEMPT`,
 /// `REDRIVE_MAX_ATTEMPTS` and `REDRIVE_KEY` in its environment. Exit 0 is done, 65 is permanent, and
-/// anything else is retried. Stderr is the error, and stdout passes through.
+/// anything else is retried. Stdout passes through. The error is stderr, or stdout if that is blank.
 #[derive(Clone)]
 #[must_use]
 pub struct Exec {
@@ -64,86 +66,70 @@ impl Exec {
                 None => command.env_remove(name.to_uppercase()),
             };
         }
-        let mut process = Process::start(&mut command)?;
-        let (mut stdin, mut stderr) =
-            process.child.stdin.take().zip(process.child.stderr.take()).expect("both are piped");
-
-        let mut error = Captured::default();
-        let status = {
-            // A command need not read its input.
-            let write = async move { drop(stdin.write_all(&message.payload).await) };
-            let read = async {
-                let mut chunk = Vec::with_capacity(8192);
-                while let Ok(1..) = stderr.read_buf(&mut chunk).await {
-                    error.push(&chunk);
-                    chunk.clear();
-                }
-            };
-            let mut streams = std::pin::pin!(async { tokio::join!(write, read) });
-            tokio::select! {
-                _ = &mut streams => process.child.wait().await?,
-                status = process.child.wait() => {
-                    let status = status?;
-                    if !status.success() {
-                        let _ = timeout(LAST_OUTPUT, streams).await;
-                    }
-                    status
-                }
+        // As in any pipeline, a command that prints is to fail once the reader is gone.
+        let is_stdout_closed = STDOUT.is_closed();
+        if is_stdout_closed {
+            command.stdout(Stdio::inherit());
+        }
+        let (status, error) = run(Process::start(&mut command)?, &ctx).await;
+        match status {
+            Some(status) if status.success() => Ok(()),
+            Some(_) if is_stdout_closed => Err(Failure::cannot_start(
+                "the worker's stdout is closed, which fails its handler's command; keep it open".into(),
+            )),
+            Some(status) => {
+                note_stop_signal(&ctx, status);
+                Err(self.failure(status, error))
             }
-        };
-        self.outcome(status, error.into_text())
+            None => Err(Failure::new(Verb::RETRY, "stopped", error)),
+        }
     }
 
-    fn outcome(&self, status: ExitStatus, error: String) -> HandlerResult {
-        if status.success() {
-            return Ok(());
-        }
-        if let Some(why) = never_started(&self.shell.line, status, error.lines().next().unwrap_or_default()) {
-            return Err(cannot_start(&why));
-        }
-        if is_stdout_closed() {
-            return Err(Failure::cannot_start(
-                "the worker's stdout is closed, which fails its handler's command; keep it open".into(),
-            ));
+    fn failure(&self, status: ExitStatus, error: String) -> Failure {
+        if let Some(why) = never_started(&self.shell.line, status, &error) {
+            return named_shortage(&why).unwrap_or_else(|| cannot_start(&why));
         }
         let verb = match status.code().map(|code| code as u8) {
             Some(code) if self.discard.contains(&code) => Verb::Discard,
             Some(code) if self.permanent.contains(&code) => Verb::PERMANENT,
+            _ if let Some(shortage) = shell_shortage(&error) => return shortage,
             _ => Verb::RETRY,
         };
-        Err(Failure::new(verb, exit_kind(status), error))
+        Failure::new(verb, exit_kind(status), error)
     }
 }
 
-/// Why the command failed before the handler could run, if it did. The same exit codes from a tool that
-/// the handler calls may be one message's fault, and must not stop every worker that meets it.
-fn never_started(command: &str, status: ExitStatus, complaint: &str) -> Option<String> {
-    const INTERPRETERS: [&str; 7] = ["bash", "node", "perl", "php", "python", "ruby", "sh"];
-    let is_path = |word: &str| {
-        word.contains('.')
-            && !word.starts_with('-')
-            && word.chars().all(|c| c.is_alphanumeric() || "./_-".contains(c))
+/// Runs a command until nothing of it is left. Returns how it exited, unless it was cut off, and its error text.
+async fn run(started: Started, ctx: &Context) -> (Option<ExitStatus>, String) {
+    let Started { process, mut stdin, stdout, stderr, guard: _guard } = started;
+    ctx.0.has_process.store(true, Ordering::Relaxed);
+    let (process, mut printed, mut complained) = (&*process, Captured::default(), Captured::default());
+    // A command need not read its input.
+    let write = async move {
+        tokio::select! { _ = stdin.write_all(&ctx.message().payload) => {}, () = process.ended() => {} }
     };
-    let words: Vec<_> = command.split_whitespace().collect();
-    if let [program, script, ..] = words[..]
-        && INTERPRETERS.contains(&program.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'))
-        && is_path(script)
-        && !Path::new(script).exists()
-    {
-        return Some(format!("there is no file {script}"));
-    }
-    let is_in_command = |part: &str| {
-        part.parse::<u32>().is_err() && words.iter().any(|word| word.trim_matches(['"', '\'', ';']) == part)
+    let read_stdout = async {
+        let Some(mut stdout) = stdout.map(Reader::new) else { return };
+        while let Some(chunk) = stdout.next(process).await {
+            printed.push(chunk);
+            pass(&STDOUT, chunk, Some(ctx)).await;
+        }
     };
-    let is_ours = complaint.split(": ").skip(1).any(is_in_command) || complaint.starts_with("/usr/bin/env: ");
-    (matches!(status.code(), Some(126 | 127)) && is_ours).then(|| complaint.into())
-}
-
-/// As after `redrive work | head`. Every command that prints would fail.
-fn is_stdout_closed() -> bool {
-    let stdout = std::io::stdout();
-    let mut watched = [PollFd::new(&stdout, PollFlags::OUT)];
-    poll(&mut watched, Some(&Timespec::default())).is_ok() && watched[0].revents().contains(PollFlags::ERR)
+    let read_stderr = async {
+        let mut stderr = Reader::new(stderr);
+        while let Some(chunk) = stderr.next(process).await {
+            complained.push(chunk);
+        }
+    };
+    let wait = async {
+        // An exit with 0 after our SIGTERM may only mean that it has cleaned up.
+        let status = ctx.cancellation().run_until_cancelled(process.exited()).await.flatten();
+        let pause = ctx.0.timer.pause();
+        process.stop().await;
+        (status, pause)
+    };
+    let ((status, _pause), ..) = tokio::join!(wait, write, read_stdout, read_stderr);
+    (status, error_text(complained, printed))
 }
 
 impl Run for Exec {

@@ -2,6 +2,8 @@
 
 mod context;
 #[cfg(feature = "command")]
+mod diagnose;
+#[cfg(feature = "command")]
 mod exec;
 mod failure;
 mod function;
@@ -9,9 +11,16 @@ mod function;
 mod http;
 mod middleware;
 #[cfg(feature = "command")]
+mod output;
+#[cfg(feature = "command")]
 pub(crate) mod pipe;
 #[cfg(feature = "command")]
 mod process;
+#[cfg(feature = "command")]
+mod shell;
+mod timer;
+#[cfg(feature = "command")]
+mod watchdog;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -30,15 +39,21 @@ pub(crate) use self::middleware::Middleware;
 pub use self::middleware::Next;
 #[cfg(feature = "command")]
 pub use self::pipe::Pipe;
+pub(crate) use self::timer::Timer;
 use crate::broker::Destination;
 use crate::{DEFAULT_QUEUE, Result, Retry};
 
+/// How long a handler's process has between SIGTERM and SIGKILL. With the default grace period it is
+/// within the 30 s that Kubernetes and Heroku give.
+pub(crate) const KILL_AFTER: Duration = Duration::from_secs(2);
+
 /// The working part of a handler.
 pub(crate) trait Run: Send + Sync + 'static {
-    /// Dropping the future cuts the attempt off.
+    /// Dropping the future cuts the attempt off. One that has set [`Attempted::has_process`] is first
+    /// cancelled, and given time to end its process and to return what that printed.
     fn run(&self, ctx: Context) -> BoxFuture<'_, HandlerResult>;
 
-    /// Called when a worker has stopped.
+    /// Called when a worker cuts its attempts off, and again when it has stopped.
     fn close(&self) -> BoxFuture<'_, ()> {
         Box::pin(async {})
     }

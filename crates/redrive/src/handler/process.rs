@@ -1,136 +1,135 @@
-//! Starting a handler's command, and making sure that it ends.
+//! Starting a handler's command, and making sure that it ends, with all that it has started.
 
-use std::collections::VecDeque;
-use std::ffi::OsString;
-use std::io::{self, Write};
-use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{ExitStatus, Stdio};
-use std::sync::{LazyLock, OnceLock};
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process_group};
-use tokio::process::{Child, Command};
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
+use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{Context, Failure};
-use crate::error::{Result, require};
-use crate::limits;
+use super::shell::is_bad_argument;
+use super::{Context, Failure, KILL_AFTER, Verb, watchdog};
 
-/// How long to wait for a stream's end after the process has exited. Its children may hold it open.
-pub(super) const LAST_OUTPUT: Duration = Duration::from_millis(100);
+/// How long what a command leaves behind has to end by itself, or to leave the group with `setsid`.
+const LINGER: Duration = Duration::from_millis(250);
+/// A killed process that is stuck in the kernel, or that nobody reaps, is waited for no longer.
+const KILLED_WITHIN: Duration = Duration::from_millis(500);
 
-/// Keeps a list of process groups, and kills them when its input ends, as it does when the worker dies.
-const WATCHDOG: &str = r#"
-trap '' HUP INT TERM
-while read -r change id; do
-    if [ "$change" = + ]; then eval "group_$id=1"; else unset "group_$id"; fi
-done
-set | while IFS='=' read -r name _; do
-    case $name in group_*) kill -s KILL -- "-${name#group_}" ;; esac
-done
-"#;
-
-/// Keeps a command from running until the watchdog knows of it. If the worker dies first, the input ends.
-const WAIT_FOR_WATCHDOG: &str = "read -r _ || exit; ";
-
-fn tell_watchdog(change: char, group: Pid) {
-    static DOG: LazyLock<io::Result<std::process::Child>> = LazyLock::new(|| {
-        let mut command = std::process::Command::new("/bin/sh");
-        command.args(["-c", WATCHDOG, "redrive-watchdog"]).env_clear().current_dir("/").process_group(0);
-        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()
-    });
-    if let Some(mut input) = DOG.as_ref().ok().and_then(|dog| dog.stdin.as_ref()) {
-        // One short write to a pipe is never mixed with another.
-        let _ = input.write_all(format!("{change} {}\n", group.as_raw_nonzero()).as_bytes());
-    }
-}
-
-/// A command line for `sh -c`. Nothing of a message is ever put into it.
-#[derive(Clone, Default)]
-pub(super) struct Shell {
-    pub(super) line: String,
-    pub(super) env: Vec<(String, String)>,
-    /// The variables that the command does not inherit.
-    hidden: OnceLock<Vec<OsString>>,
-}
-
-impl Shell {
-    pub(super) fn new(line: String) -> Self {
-        Self { line, ..Self::default() }
-    }
-
-    pub(super) fn check(&self) -> Result<()> {
-        // It would succeed on every message, and so drop them all.
-        require!(!self.line.trim().is_empty(), "the handler's command is empty; give one to run");
-        if let Ok(parsed) =
-            std::process::Command::new("/bin/sh").arg0("sh").args(["-n", "-c", &self.line]).output()
-        {
-            require!(
-                parsed.status.success(),
-                "the handler's command cannot start: {}; correct it",
-                String::from_utf8_lossy(&parsed.stderr).trim()
-            );
-        }
-        Ok(())
-    }
-
-    pub(super) fn command(&self, ctx: &Context) -> Command {
-        let hidden = self.hidden.get_or_init(|| {
-            let holds_url = |value: &OsString| {
-                ctx.client().url.as_deref().is_some_and(|url| value.to_string_lossy().contains(url))
-            };
-            let named = ["REDRIVE_STORE", "REDRIVE_TOKEN", "REDRIVE_READ_TOKEN", "REDRIVE_WEBHOOK_SECRET"]
-                .map(OsString::from);
-            std::env::vars_os()
-                .filter(|(name, value)| named.contains(name) || holds_url(value))
-                .map(|(name, _)| name)
-                .inspect(|variable| {
-                    if !named.contains(variable) && self.env.iter().all(|(name, _)| variable != name.as_str())
-                    {
-                        tracing::warn!(
-                            ?variable,
-                            "handlers do not inherit it, since it holds the store's URL; pass it with env"
-                        );
-                    }
-                })
-                .collect()
-        });
-        let mut command = Command::new("/bin/sh");
-        command
-            .arg0("sh")
-            .args(["-c", &format!("{WAIT_FOR_WATCHDOG}{}", self.line)])
-            .process_group(0)
-            .stdin(Stdio::piped())
-            .stderr(Stdio::piped());
-        hidden.iter().for_each(|name| _ = command.env_remove(name));
-        command.envs(self.env.iter().map(|(name, value)| (name, value)));
-        command
-    }
-}
-
-/// A running command. Dropping it kills its process group, unless it has been waited for.
+/// A running command, in a process group of its own. A task ends the group once the command has exited.
+#[derive(Default)]
 pub(super) struct Process {
-    pub(super) child: Child,
-    group: Option<Pid>,
+    /// Set if it has exited by itself.
+    status: OnceLock<ExitStatus>,
+    exited: CancellationToken,
+    stop: CancellationToken,
+    ended: CancellationToken,
+}
+
+pub(super) struct Started {
+    pub(super) process: Arc<Process>,
+    pub(super) stdin: ChildStdin,
+    pub(super) stdout: Option<ChildStdout>,
+    pub(super) stderr: ChildStderr,
+    /// Stops the process when it is dropped.
+    pub(super) guard: DropGuard,
 }
 
 impl Process {
-    pub(super) fn start(command: &mut Command) -> Result<Self, Failure> {
-        let child = command.spawn().map_err(|error| cannot_start(&error.to_string()))?;
-        let group = child.id().and_then(|id| Pid::from_raw(id as i32));
-        group.inspect(|group| tell_watchdog('+', *group));
-        let _ = child.stdin.as_ref().map(|stdin| rustix::io::write(stdin, b"\n"));
-        Ok(Self { child, group })
+    pub(super) fn start(command: &mut Command) -> Result<Started, Failure> {
+        let mut child = command.spawn().map_err(not_spawned)?;
+        let id = child.id().and_then(|id| Pid::from_raw(id as i32)).expect("it has not been waited for");
+        let (stdin, stderr) = child.stdin.take().zip(child.stderr.take()).expect("both are piped");
+        let (stdout, process) = (child.stdout.take(), Arc::<Self>::default());
+        let group = Group { leader: child, id, is_empty: false };
+        watchdog::watch(id).map_err(not_spawned)?;
+        let _ = rustix::io::write(&stdin, b"\n");
+        tokio::spawn(process.clone().supervise(group));
+        Ok(Started { guard: process.stop.clone().drop_guard(), process, stdin, stdout, stderr })
+    }
+
+    async fn supervise(self: Arc<Self>, mut group: Group) {
+        let _on_return = [&self.exited, &self.ended].map(|token| token.clone().drop_guard());
+        if let Some(Ok(status)) = self.stop.run_until_cancelled(group.leader.wait()).await {
+            self.status.get_or_init(|| status);
+            self.exited.cancel();
+            group.wait_until_empty(LINGER).await;
+        }
+        group.signal(Signal::TERM);
+        group.signal(Signal::CONT);
+        group.wait_until_empty(KILL_AFTER).await;
+        group.signal(Signal::KILL);
+        group.wait_until_empty(KILLED_WITHIN).await;
+    }
+
+    /// Waits for the command itself. Returns `None` if it was stopped.
+    pub(super) async fn exited(&self) -> Option<ExitStatus> {
+        self.exited.cancelled().await;
+        self.status.get().copied()
+    }
+
+    /// Waits until nothing of its group is left.
+    pub(super) async fn ended(&self) {
+        self.ended.cancelled().await;
+    }
+
+    /// Sends its group SIGTERM, and after [`KILL_AFTER`] SIGKILL.
+    pub(super) async fn stop(&self) {
+        self.stop.cancel();
+        self.ended().await;
     }
 }
 
-impl Drop for Process {
-    fn drop(&mut self) {
-        let Some(group) = self.group else { return };
-        // Once it has been waited for, its number may be another's.
-        if self.child.id().is_some() {
-            let _ = kill_process_group(group, Signal::KILL);
+/// Dropping it kills what is left of it.
+struct Group {
+    leader: Child,
+    id: Pid,
+    /// Its id may then be another group's.
+    is_empty: bool,
+}
+
+impl Group {
+    fn signal(&self, signal: Signal) {
+        if !self.is_empty {
+            let _ = kill_process_group(self.id, signal);
         }
-        tell_watchdog('-', group);
+    }
+
+    async fn wait_until_empty(&mut self, most: Duration) {
+        let began = Instant::now();
+        while !self.is_empty && began.elapsed() < most {
+            // Until it is reaped, the leader counts as a member.
+            let _ = self.leader.try_wait();
+            self.is_empty = test_kill_process_group(self.id).is_err();
+            if !self.is_empty {
+                sleep(Duration::from_millis(10)).await;
+            }
+        }
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        self.signal(Signal::KILL);
+        watchdog::forget(self.id);
+    }
+}
+
+fn not_spawned(error: io::Error) -> Failure {
+    let text = format!("cannot start a process: {error}");
+    match Errno::from_io_error(&error) {
+        // ENOSPC is the limit on files that the runtime can watch.
+        Some(Errno::MFILE | Errno::NFILE | Errno::AGAIN | Errno::NOMEM | Errno::NOSPC) => {
+            Failure::out_of_resources(text)
+        }
+        // The command was checked without a message, so it is this message's variables that do not fit.
+        _ if is_bad_argument(&error) => Failure::new(Verb::RETRY, "cannot start", text),
+        _ => cannot_start(&error.to_string()),
     }
 }
 
@@ -141,34 +140,23 @@ pub(super) fn cannot_start(why: &str) -> Failure {
     ))
 }
 
+/// Whether one of these signals ended the process, or the command that a shell was running.
+pub(super) fn died_of(status: ExitStatus, signals: &[Signal]) -> bool {
+    let number = status.signal().or(status.code().map(|code| code - 128));
+    signals.iter().any(|signal| Some(signal.as_raw()) == number)
+}
+
+/// Tells the worker if a stop signal ended the process, since it may be about to get the same one.
+pub(super) fn note_stop_signal(ctx: &Context, status: ExitStatus) -> bool {
+    let was_signalled = died_of(status, &[Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM]);
+    ctx.0.was_signalled.store(was_signalled, Ordering::Relaxed);
+    was_signalled
+}
+
 /// The error kind of a process that ended this way.
 pub(super) fn exit_kind(status: ExitStatus) -> String {
     match status.code() {
         Some(code) => format!("exit {code}"),
         None => format!("signal {}", status.signal().unwrap_or_default()),
-    }
-}
-
-/// The head and tail of a stream of any length.
-#[derive(Default)]
-pub(super) struct Captured {
-    head: Vec<u8>,
-    tail: VecDeque<u8>,
-}
-
-impl Captured {
-    /// More than is stored, so that the seam falls in the part that is cut.
-    const EACH: usize = 2 * limits::ERROR;
-
-    pub(super) fn push(&mut self, bytes: &[u8]) {
-        let (head, tail) = bytes.split_at(bytes.len().min(Self::EACH - self.head.len()));
-        self.head.extend(head);
-        self.tail.extend(tail);
-        self.tail.drain(..self.tail.len().saturating_sub(Self::EACH));
-    }
-
-    pub(super) fn into_text(mut self) -> String {
-        self.head.extend(self.tail);
-        String::from_utf8_lossy(&self.head).into_owned()
     }
 }

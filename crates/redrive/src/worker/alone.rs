@@ -38,6 +38,8 @@ pub(super) fn after_crash(abandoned: &Abandoned, now: Micros) -> Progress {
 #[derive(Default)]
 struct Inside {
     suspect: bool,
+    /// The worker cannot make progress, so it is to claim nothing.
+    stuck: bool,
     /// Queues that may have messages claimed, running or unrecorded.
     queues: usize,
 }
@@ -57,8 +59,10 @@ impl Drop for Pass<'_> {
 pub(super) struct GateWatch(watch::Receiver<Inside>);
 
 impl GateWatch {
+    /// Whether queues are to stop claiming: for a suspect, or since the worker is stuck.
     pub(super) fn has_suspect(&mut self) -> bool {
-        self.0.borrow_and_update().suspect
+        let inside = self.0.borrow_and_update();
+        inside.suspect || inside.stuck
     }
 
     pub(super) async fn changed(&mut self) {
@@ -69,6 +73,10 @@ impl GateWatch {
 impl Gate {
     pub(super) fn watch(&self) -> GateWatch {
         GateWatch(self.0.subscribe())
+    }
+
+    pub(super) fn set_stuck(&self, stuck: bool) {
+        self.0.send_modify(|inside| inside.stuck = stuck);
     }
 
     pub(super) fn enter(&self) -> Option<Pass<'_>> {
@@ -87,17 +95,22 @@ impl Station {
             return Some(job.hand_back());
         }
         let station = self.clone();
+        let alone =
+            self.engine.spawn("a message's lone run", async move { station.run_alone(job, record).await });
+        let engine = self.engine.clone();
         tokio::spawn(async move {
-            station.run_alone(job, record).await;
-            station.engine.gate.0.send_modify(|inside| inside.suspect = false);
+            let _ = alone.await;
+            engine.gate.0.send_modify(|inside| inside.suspect = false);
         });
         None
     }
 
     async fn run_alone(&self, job: Job, record: Record) -> Option<()> {
         let mut gate = self.engine.gate.0.subscribe();
-        let all_out = async { gate.wait_for(|inside| inside.queues == 0).await.is_ok() };
-        if self.engine.stopping.run_until_cancelled(all_out).await.is_none() {
+        let all_out = async {
+            gate.wait_for(|inside| inside.queues == 0 || inside.stuck).await.is_ok_and(|inside| !inside.stuck)
+        };
+        if self.engine.stopping.run_until_cancelled(all_out).await != Some(true) {
             return self.exchange(vec![job.hand_back()], None).await.map(drop);
         }
         // If it kills the worker, nothing can be written afterwards.

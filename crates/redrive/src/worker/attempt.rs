@@ -1,27 +1,27 @@
 //! One claimed message, from its bytes to its verdict.
 
-use std::any::Any;
 use std::panic::AssertUnwindSafe;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use tokio::time::{Instant, sleep_until};
-use tracing::{Instrument, info_span};
+use tokio::time::{Instant, sleep};
 
 use super::Summary;
 use super::alone::{ALONE_AFTER, DEAD_AFTER};
 use super::breaker::Sign;
+use super::call::call;
 use super::engine::Hold;
 use super::routes::Bound;
 use super::station::Station;
-use crate::handler::{Attempted, NotStarted, Verb};
+use crate::handler::{Attempted, NotStarted, Timer, Verb};
 use crate::message::{Died, Progress, Record};
 use crate::retry::{Decision, Tried};
 use crate::store::{Settlement, Stored, Verdict};
 use crate::text::{clean_error, clean_kind};
 use crate::time::{Micros, between, micros, timestamp};
-use crate::{Attempt, Context, Error, Failure, HandlerResult, Message, Reason, dead};
+use crate::{Attempt, Context, Error, Failure, Message, Reason, dead};
 
 /// A claimed message.
 pub(super) struct Job {
@@ -57,7 +57,7 @@ pub(super) struct Failed {
 
 /// What a runner brings back.
 pub(super) struct Ended {
-    /// `None` if the message has gone to run alone.
+    /// `None` if the message has gone to run alone, or its lease is left to run out.
     pub(super) report: Option<Report>,
     pub(super) sign: Sign,
     pub(super) is_probe: bool,
@@ -104,14 +104,24 @@ impl Event {
 impl Station {
     pub(super) async fn take_up(self: &Arc<Self>, job: Job) -> Ended {
         let (began, is_probe) = (Instant::now(), job.is_probe);
+        let ended = AssertUnwindSafe(self.run_job(job, began)).catch_unwind().await;
+        // With no result it counts as a crash, so a message that always causes this ends as a dead letter.
+        let (report, sign) = ended.unwrap_or_else(|panic| {
+            self.engine.panicked("an attempt", &*panic);
+            (None, Sign::Nothing)
+        });
+        Ended { report, sign, is_probe, began }
+    }
+
+    async fn run_job(self: &Arc<Self>, job: Job, began: Instant) -> (Option<Report>, Sign) {
         let record = Record::read_alive(&self.queue, &job.stored);
         if (ALONE_AFTER..DEAD_AFTER).contains(&record.progress.crashes)
             && self.routes.of(&record.message, record.progress.handler.as_deref()).len() == 1
         {
-            return Ended { report: self.send_alone(job, record), sign: Sign::Nothing, is_probe, began };
+            return (self.send_alone(job, record), Sign::Nothing);
         }
         let (verdict, event, sign) = self.attempt(&job, record, began).await;
-        Ended { report: Some(job.report(verdict, event)), sign, is_probe, began }
+        (Some(job.report(verdict, event)), sign)
     }
 
     pub(super) async fn attempt(
@@ -138,6 +148,9 @@ impl Station {
             may_be_complete: OnceLock::new(),
             shared: self.engine.shared.clone(),
             cancellation: OnceLock::new(),
+            timer: Timer::new(began, handler.map_or(Duration::ZERO, |handler| handler.timeout)),
+            has_process: AtomicBool::new(false),
+            was_signalled: AtomicBool::new(false),
             message,
         }));
 
@@ -149,39 +162,49 @@ impl Station {
             let error = last.unwrap_or_else(|| ("expired".into(), "the deadline passed".into()));
             return conclude(ctx, handler, progress, Decision::Dead(reason), error, Sign::Nothing);
         }
-        if !self.engine.spend_attempt() {
+        if !self.engine.reserve_attempt() {
+            // A breaker would ask for its next probe at once.
+            if job.is_probe {
+                sleep(Duration::from_millis(100)).await;
+            }
             return HAND_BACK;
         }
-        let failure = match handler {
-            None if damaged => Failure::new(
+        let result = match handler {
+            None if damaged => Some(Err(Failure::new(
                 Verb::Dead(Reason::Undecodable),
                 "damaged",
                 "the stored message could not be read",
-            ),
+            ))),
             // The next deploy may know it.
-            None => Failure::new(
+            None => Some(Err(Failure::new(
                 Verb::Retry { at_last: Reason::Unhandled },
                 "unhandled",
                 "the worker has no handler for it",
-            ),
-            Some(handler) => match call(handler, &ctx, &job.hold, began).await {
-                None => {
-                    let progress =
-                        Some(Progress { handler: Some(ctx.handler().into()), ..progress }.encode());
-                    return (Verdict::Return { progress }, Event::None, Sign::Nothing);
-                }
-                Some(Ok(())) => return self.done(&ctx, &progress),
-                #[cfg(feature = "postgres")]
-                Some(Err(failure)) if ctx.has_completed().await => {
-                    self.engine.log.failed_too_late(&ctx, &clean_error(failure.text()));
-                    return self.done(&ctx, &progress);
-                }
-                Some(Err(failure)) if failure.not_started() == Some(NotStarted::Broken) => {
-                    self.engine.fail(Error::Worker(clean_error(failure.text())));
-                    return HAND_BACK;
-                }
-                Some(Err(failure)) => failure,
-            },
+            ))),
+            Some(handler) => call(&self.engine, handler, &ctx, &job.hold).await,
+        };
+        if let Some(Err(failure)) = &result
+            && failure.not_started() == Some(NotStarted::OutOfResources)
+        {
+            return self.wait_for_resources(failure, progress).await;
+        }
+        self.engine.spend_attempt();
+        let failure = match result {
+            None => {
+                let progress = Some(Progress { handler: Some(ctx.handler().into()), ..progress }.encode());
+                return (Verdict::Return { progress }, Event::None, Sign::Nothing);
+            }
+            Some(Ok(())) => return self.done(&ctx, &progress),
+            #[cfg(feature = "postgres")]
+            Some(Err(failure)) if ctx.has_completed().await => {
+                self.engine.log.failed_too_late(&ctx, &clean_error(failure.text()));
+                return self.done(&ctx, &progress);
+            }
+            Some(Err(failure)) if failure.not_started() == Some(NotStarted::Broken) => {
+                self.engine.fail(Error::Worker(clean_error(failure.text())));
+                return HAND_BACK;
+            }
+            Some(Err(failure)) => failure,
         };
 
         let (ended, since) = (Instant::now(), progress.since.unwrap_or(job.stored.due));
@@ -216,38 +239,23 @@ impl Station {
         conclude(ctx, handler, progress, decision, (error_kind, error), sign)
     }
 
+    /// Keeps the slot for a while, so that no other message is claimed into it, and then lets any worker try.
+    async fn wait_for_resources(&self, failure: &Failure, progress: Progress) -> Outcome {
+        self.engine.refund_attempt();
+        let wait = self.engine.shortage.met(&self.queue, &clean_error(failure.text()));
+        self.engine.stopping.run_until_cancelled(sleep(wait)).await;
+        let Some(delay) = failure.delay() else { return HAND_BACK };
+        (
+            Verdict::Later { delay: micros(delay), progress: progress.encode(), failed: false },
+            Event::None,
+            Sign::Nothing,
+        )
+    }
+
     fn done(&self, ctx: &Context, progress: &Progress) -> Outcome {
         self.engine.log.done(ctx, !progress.history.is_empty());
         (Verdict::Done, Event::Done, Sign::Up)
     }
-}
-
-/// Runs the handler. Returns `None` if it was cut off by a shutdown or a lost lease.
-async fn call(handler: &Bound, ctx: &Context, hold: &Hold, began: Instant) -> Option<HandlerResult> {
-    let message = ctx.message();
-    let span = info_span!(parent: None, "attempt", queue = message.queue, r#type = message.type_name, handler = ctx.handler(), id = %message.id, attempt = ctx.attempt(), traceparent = message.trace_header("traceparent"));
-    let run = AssertUnwindSafe(async { handler.run.run(ctx.clone()).await }).catch_unwind().instrument(span);
-    // The async blocks put off making a timer and a waiter until the handler first has to wait.
-    let cut_off = tokio::select! {
-        biased;
-        result = run => return Some(result.unwrap_or_else(|panic| Err(Failure::new(Verb::RETRY, "panic", panic_text(&*panic))))),
-        () = async { hold.cut.cancelled().await } => None,
-        () = async { sleep_until(began + handler.timeout).await } => Some(Err(timed_out(handler.timeout))),
-    };
-    ctx.cancellation().cancel();
-    cut_off
-}
-
-fn timed_out(timeout: Duration) -> Failure {
-    Failure::new(Verb::RETRY, "timeout", format!("the handler did not finish in {timeout:?}"))
-}
-
-fn panic_text(panic: &(dyn Any + Send)) -> &str {
-    panic
-        .downcast_ref::<String>()
-        .map(String::as_str)
-        .or(panic.downcast_ref::<&str>().copied())
-        .unwrap_or("the handler panicked")
 }
 
 fn split(message: Message, handlers: &[Arc<Bound>]) -> Verdict {

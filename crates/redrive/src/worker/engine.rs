@@ -1,22 +1,29 @@
 //! What all parts of a running worker share.
 
+use std::any::Any;
+use std::panic::AssertUnwindSafe;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::Notify;
+use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use super::Settings;
 use super::alone::Gate;
+use super::call::panic_text;
 use super::log::Log;
+use super::progress::Pulse;
+use super::shortage::Shortage;
 use crate::error::{Error, Result, require};
 use crate::handler::Shared;
-use crate::limits;
 use crate::store::{Lease, Store, Token};
 use crate::time::micros;
+use crate::{Context, limits};
 
 /// What a worker recorded while it ran, apart from alerts and copies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -42,6 +49,9 @@ pub(super) struct Hold {
     pub(super) granted: AtomicBool,
     /// Cuts its attempts off.
     pub(super) cut: CancellationToken,
+    pub(super) running: Mutex<Vec<Context>>,
+    /// The worker is stuck, so the keeper does not renew it.
+    pub(super) is_let_go: AtomicBool,
 }
 
 pub(super) struct Engine {
@@ -60,10 +70,14 @@ pub(super) struct Engine {
     pub(super) emptied: Notify,
     pub(super) gate: Gate,
     pub(super) log: Log,
+    pub(super) pulse: Pulse,
+    pub(super) shortage: Shortage,
     pub(super) summary: Mutex<Summary>,
     pub(super) error: Mutex<Option<Error>>,
     holds: Mutex<Vec<Weak<Hold>>>,
+    /// Of `max_messages`: the attempts that have not started, and how many have ended.
     attempts_left: Option<AtomicU64>,
+    attempts_ended: AtomicU64,
 }
 
 impl Engine {
@@ -91,6 +105,9 @@ impl Engine {
             emptied: Notify::new(),
             gate: Gate::default(),
             log: Log::default(),
+            pulse: Pulse::default(),
+            shortage: Shortage::default(),
+            attempts_ended: AtomicU64::new(0),
             summary: Mutex::default(),
             error: Mutex::default(),
             holds: Mutex::default(),
@@ -114,6 +131,8 @@ impl Engine {
             queue: queue.clone(),
             granted: AtomicBool::new(false),
             cut: self.cut.child_token(),
+            running: Mutex::default(),
+            is_let_go: AtomicBool::new(false),
         });
         self.holds.lock().push(Arc::downgrade(&hold));
         hold
@@ -129,14 +148,41 @@ impl Engine {
         self.attempts_left.as_ref().map_or(usize::MAX, |left| left.load(Ordering::Relaxed) as usize)
     }
 
-    /// Counts an attempt towards `max_messages`. Returns false if there was none left.
-    pub(super) fn spend_attempt(&self) -> bool {
+    /// Takes one of `max_messages` for an attempt. Returns false if there is none left.
+    pub(super) fn reserve_attempt(&self) -> bool {
         let Some(left) = &self.attempts_left else { return true };
-        let before = left.try_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1));
-        if before == Ok(1) {
+        left.try_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1)).is_ok()
+    }
+
+    /// Gives it back, since the handler did not get to run.
+    pub(super) fn refund_attempt(&self) {
+        self.attempts_left.as_ref().map(|left| left.fetch_add(1, Ordering::Relaxed));
+    }
+
+    /// Counts it as run, and stops after the last.
+    pub(super) fn spend_attempt(&self) {
+        let Some(most) = self.settings.max_messages else { return };
+        if self.attempts_ended.fetch_add(1, Ordering::Relaxed) + 1 == most {
             self.stopping.cancel();
         }
-        before.is_ok()
+    }
+
+    /// Spawns a task that the worker cannot do without. If it panics, the worker shuts down with an error.
+    pub(super) fn spawn(
+        self: &Arc<Self>,
+        what: &'static str,
+        task: impl Future + Send + 'static,
+    ) -> JoinHandle<()> {
+        let engine = self.clone();
+        tokio::spawn(async move {
+            if let Err(panic) = AssertUnwindSafe(task).catch_unwind().await {
+                engine.panicked(what, &*panic);
+            }
+        })
+    }
+
+    pub(super) fn panicked(&self, what: &str, panic: &(dyn Any + Send)) {
+        self.fail(Error::Worker(format!("the worker broke down: {what} panicked: {}", panic_text(panic))));
     }
 
     /// Shuts down, and has `run` return the first such error.

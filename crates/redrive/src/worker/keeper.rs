@@ -1,7 +1,8 @@
-//! The thread that keeps a worker alive in the store's eyes, even while handlers block the runtime.
-//! It also gives back the messages of workers that are not.
+//! The thread that keeps a worker alive in the store's eyes, even while handlers block the runtime
+//! within their timeouts. It also gives back the messages of workers that are not.
 
 use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -14,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::alone::after_crash;
 use super::engine::Engine;
+use super::progress::{Health, keep_watching};
 use super::sources::Sources;
 use super::station::Station;
 use crate::stats::WorkerStats;
@@ -35,20 +37,31 @@ impl Keeper {
     }
 
     /// Runs until `end` is cancelled. The receiver closes once the worker is off the list.
-    pub(super) fn start(self, end: CancellationToken) -> Result<oneshot::Receiver<()>> {
+    pub(super) fn start(self, end: CancellationToken, health: Health) -> Result<oneshot::Receiver<()>> {
         let failed = |error| Error::Worker(format!("cannot start the thread that renews leases: {error}"));
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
+        let runtime = crate::os::runtime(tokio::runtime::Builder::new_current_thread()).map_err(failed)?;
         let (running, ended) = oneshot::channel();
         let keep = move || {
-            runtime.block_on(async {
+            let keep = async {
                 let store = self.engine.store().clone().twin();
                 end.run_until_cancelled(async {
-                    tokio::join!(self.keep_alive(&*store), self.keep_recovering(&*store))
+                    tokio::join!(
+                        self.keep_alive(&*store),
+                        self.keep_recovering(&*store),
+                        keep_watching(&self.engine, &health)
+                    )
                 })
                 .await;
                 let _ = timeout(Duration::from_secs(2), store.announce(self.token, Vec::new(), 0)).await;
-            });
-            drop((self, runtime, running));
+            };
+            if let Err(panic) = catch_unwind(AssertUnwindSafe(|| runtime.block_on(keep))) {
+                self.engine.panicked("the thread that renews leases", &*panic);
+                // Their leases will run out, and other workers would run them at the same time.
+                self.engine.cut.cancel();
+            }
+            // A name lookup that hangs must not hold up the exit.
+            runtime.shutdown_timeout(Duration::from_millis(500));
+            drop((self, running));
         };
         std::thread::Builder::new().name("redrive-keeper".into()).spawn(keep).map_err(failed)?;
         Ok(ended)
@@ -91,7 +104,7 @@ impl Keeper {
 
     async fn renew(&self, store: &dyn Store) -> Result<()> {
         let mut queues: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for hold in self.engine.holds() {
+        for hold in self.engine.holds().into_iter().filter(|hold| !hold.is_let_go.load(Ordering::Relaxed)) {
             // Read before asking: a claim that is still on its way is missing, but not lost.
             queues.entry(hold.queue.clone()).or_default().push((hold.granted.load(Ordering::SeqCst), hold));
         }

@@ -2,12 +2,13 @@
 //!
 //! A worker has a `station` for each queue. The station's `exchange` loop trades results for new
 //! messages with the store, and its runners take each message through an `attempt`. A `keeper`
-//! thread renews the leases. `parts` makes all of it, and `run` starts and stops it.
+//! thread renews the leases while there is `progress`. `parts` makes all of it, and `run` starts and stops it.
 
 mod alert;
 mod alone;
 mod attempt;
 mod breaker;
+mod call;
 mod copy;
 mod engine;
 mod exchange;
@@ -15,9 +16,11 @@ mod keeper;
 mod log;
 mod pace;
 mod parts;
+mod progress;
 mod routes;
 mod run;
 mod schedule;
+mod shortage;
 mod sources;
 mod station;
 
@@ -28,6 +31,7 @@ use std::time::Duration;
 pub use self::alert::Alert;
 pub use self::breaker::Breaker;
 pub use self::engine::Summary;
+pub(crate) use self::progress::Health;
 pub use self::schedule::Schedule;
 use crate::broker::Source;
 use crate::handler::{IntoHandler, Middleware, Shared};
@@ -60,6 +64,7 @@ pub struct Worker {
     sources: Vec<Source>,
     alerts: Vec<Alert>,
     settings: Settings,
+    health: Health,
 }
 
 #[derive(Clone)]
@@ -128,7 +133,13 @@ impl Worker {
             sources: Vec::new(),
             alerts: Vec::new(),
             settings,
+            health: Health::default(),
         }
+    }
+
+    #[cfg(feature = "web")]
+    pub(crate) fn report_to(self, health: &Health) -> Self {
+        Self { health: health.clone(), ..self }
     }
 
     /// Adds a handler, and serves its queue.
@@ -209,7 +220,8 @@ impl Worker {
     }
 
     /// Sets how long a worker may be silent before others take its messages. It is no limit on a
-    /// handler: a live worker renews its leases. The default is 15 s.
+    /// handler: a worker renews its leases, unless an attempt is this far past its timeout and cannot be cut off.
+    /// The default is 15 s.
     pub fn lease(mut self, lease: Duration) -> Self {
         self.settings.lease = lease;
         self
@@ -222,6 +234,7 @@ impl Worker {
     }
 
     /// Also stops once nothing is waiting, ready or running in its queues, and its sources are empty.
+    /// If it is shut down sooner, while a source cannot read, running returns an error.
     pub fn until_empty(mut self) -> Self {
         self.settings.until_empty = true;
         self

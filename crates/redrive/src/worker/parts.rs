@@ -9,6 +9,7 @@ use tracing::{info, warn};
 
 use super::alert::{self, Lookout};
 use super::engine::Engine;
+use super::keeper::Keeper;
 use super::schedule::{Schedule, Timer};
 use super::sources::Sources;
 use super::station::Station;
@@ -93,8 +94,10 @@ impl Parts {
         }
     }
 
-    /// Returns the time to the next minute.
-    pub(super) async fn note_start(&self) -> Result<Duration> {
+    /// Joins the store's list of workers. Returns the time to the next minute.
+    pub(super) async fn register(&self, keeper: &Keeper) -> Result<Duration> {
+        self.sources.check_against_live_workers(&self.engine).await?;
+        keeper.announce(&**self.engine.store()).await?;
         let counts = self.engine.store().queues().await?;
         let queues: Vec<_> = self.stations.iter().map(|station| &*station.queue).collect();
         info!(worker = &*self.engine.name, ?queues, "working");

@@ -4,47 +4,61 @@ use std::future::pending;
 use std::pin::pin;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::time::sleep;
+use tokio::signal::unix::SignalKind;
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
 use super::keeper::Keeper;
 use super::parts::Parts;
 use super::{Summary, Worker};
+use crate::os::Signals;
 use crate::{Error, Result};
 
 /// How long results have to reach the store once attempts are cut off.
 const LAST_WORDS: Duration = Duration::from_secs(4);
 
+/// Waits for a slow reader to take the handlers' output, but only briefly once a shutdown has been asked for.
+#[cfg(feature = "command")]
+async fn flush_output(shutdown: impl futures_util::future::FusedFuture) {
+    use crate::os::stdio::{STDERR, STDOUT};
+    let out_of_time = async {
+        if !shutdown.is_terminated() {
+            shutdown.await;
+        }
+        sleep(Duration::from_millis(500)).await;
+    };
+    tokio::select! { _ = async { tokio::join!(STDOUT.settled(), STDERR.settled()) } => {}, () = out_of_time => {} }
+}
+
 impl Worker {
     /// Runs until SIGTERM, SIGINT or [`Client::stop`](crate::Client::stop).
     ///
     /// It then claims no more, lets running attempts finish for the grace period, cuts off the rest
-    /// and hands them back with no attempt spent. A second signal skips the wait.
+    /// and hands them back with no attempt spent. A second signal, a second or more later, skips the wait.
+    /// If the runtime is so blocked that this has not returned 15 s after that, the process exits with 1.
     pub async fn run(self) -> Result<Summary> {
         self.run_until_signal_or(pending::<()>()).await
     }
 
     /// As [`run`](Self::run), and also shuts down when the future ends.
     pub async fn run_until_signal_or(self, shutdown: impl Future) -> Result<Summary> {
-        let (first, second) = (CancellationToken::new(), CancellationToken::new());
-        let listen_for =
-            |kind| signal(kind).map_err(|error| Error::Worker(format!("cannot listen for signals: {error}")));
-        let (mut terminate, mut interrupt) =
-            (listen_for(SignalKind::terminate())?, listen_for(SignalKind::interrupt())?);
-        let listen = async {
-            tokio::select! { _ = shutdown => {}, _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
-            first.cancel();
-            tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
-            second.cancel();
-            pending().await
+        let signals = Signals::listen(&[SignalKind::terminate(), SignalKind::interrupt()])?;
+        self.run_with_signals(&signals, shutdown).await
+    }
+
+    /// For the binary, which takes more signals, and takes them before it has a store.
+    #[doc(hidden)]
+    pub async fn run_with_signals(self, signals: &Signals, shutdown: impl Future) -> Result<Summary> {
+        signals.set_grace(self.settings.grace);
+        let shutdown = async {
+            if signals.first().run_until_cancelled(shutdown).await.is_none() {
+                info!(signal = signals.number(), "told to stop");
+            }
         };
-        tokio::select! {
-            result = self.supervise(first.cancelled(), second.cancelled()) => result,
-            never = listen => never,
-        }
+        self.supervise(shutdown, signals.second().cancelled()).await
     }
 
     /// As [`run`](Self::run), but shuts down when the future ends, and leaves signals to the application.
@@ -60,20 +74,31 @@ impl Worker {
     async fn supervise(self, shutdown: impl Future, hurry: impl Future) -> Result<Summary> {
         let parts = Parts::new(&self)?;
         let Parts { engine, stations, timers, sources, .. } = &parts;
-        sources.check_against_live_workers(engine).await?;
         let keeper = Keeper::new(engine.clone(), stations.clone(), sources.clone());
-        keeper.announce(&**engine.store()).await?;
-        let next_minute = parts.note_start().await?;
-        let end = CancellationToken::new();
-        let keeper_ended = keeper.start(end.clone())?;
+        let mut shutdown = pin!(shutdown.fuse());
+        let next_minute = loop {
+            match parts.register(&keeper).await {
+                Err(error @ Error::Store(_)) => engine.log.store_failed(&error),
+                registered => break registered?,
+            }
+            tokio::select! {
+                _ = &mut shutdown => return Err(Error::Store("stopped before the store answered".into())),
+                () = sleep(Duration::from_millis(500)) => {}
+            }
+        };
+        let (began, end) = (Instant::now(), CancellationToken::new());
+        let keeper_ended = keeper.start(end.clone(), self.health.clone())?;
         // If this future is dropped, the tasks still hand their messages back, and then end.
         let _guards = [&end, &engine.stopping, &engine.cut].map(|token| token.clone().drop_guard());
+        let (beating, until) = (engine.clone(), end.clone());
+        tokio::spawn(async move { until.run_until_cancelled(beating.pulse.keep_beating()).await });
 
-        let serving = join_all(stations.iter().map(|station| tokio::spawn(station.clone().serve(false))));
+        let serving = join_all(
+            stations.iter().map(|station| engine.spawn("a queue's loop", station.clone().serve(false))),
+        );
         let mut serving = pin!(async {
-            let (ended, ()) = tokio::join!(serving, sources.serve(engine));
+            tokio::join!(serving, sources.serve(engine));
             engine.stopping.cancelled().await;
-            ended
         });
         let wind_down = async {
             let ticking = async {
@@ -84,7 +109,7 @@ impl Worker {
                 pending::<()>().await
             };
             tokio::select! {
-                _ = shutdown => {}
+                _ = &mut shutdown => {}
                 () = engine.shutdown.cancelled() => {}
                 () = parts.emptied(), if self.settings.until_empty => {}
                 _ = ticking => {}
@@ -96,10 +121,11 @@ impl Worker {
             }
             tokio::select! { _ = hurry => {}, () = sleep(self.settings.grace) => {} }
             engine.cut.cancel();
-            sleep(LAST_WORDS).await;
+            // Idle processes end beside the busy ones, so that the two waits do not add up.
+            tokio::join!(sleep(LAST_WORDS), timeout(LAST_WORDS, self.close_handlers())).0
         };
         tokio::select! {
-            ended = &mut serving => ended.into_iter().filter_map(Result::err).for_each(|error| engine.fail(Error::Worker(format!("the worker broke down: {error}")))),
+            () = &mut serving => {}
             () = wind_down => {
                 engine.abandon.cancel();
                 let why = "stopped with results unrecorded, since the store is down or a handler blocks its thread; those messages will run again";
@@ -107,11 +133,22 @@ impl Worker {
             }
         }
 
+        // After a queue's loop has panicked, its attempts are still running.
+        engine.cut.cancel();
         end.cancel();
+        let _ = tokio::join!(self.close_handlers(), keeper_ended);
+        #[cfg(feature = "command")]
+        flush_output(shutdown).await;
+        let summary = parts.result()?;
+        if self.settings.until_empty {
+            sources.require_reading(began.elapsed())?;
+        }
+        Ok(summary)
+    }
+
+    async fn close_handlers(&self) {
         join_all(self.handlers.iter().filter_map(|handler| handler.run.as_ref().ok()).map(|run| run.close()))
             .await;
-        let _ = keeper_ended.await;
-        parts.result()
     }
 
     #[cfg(feature = "sqlite")]

@@ -10,10 +10,13 @@ use super::Worker;
 use super::engine::Engine;
 use crate::broker::{Intake, Purpose};
 use crate::error::{Error, Result, require};
-use crate::stats::ServedSource;
+use crate::stats::{ServedSource, SourceState};
 
 /// How long a source has, at shutdown, to store and acknowledge what it has read.
 const LAST_BATCH: Duration = Duration::from_secs(4);
+
+/// A source that has not connected in this time is taken to be unable to.
+const CONNECTS_WITHIN: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub(super) struct Sources(Vec<Arc<Intake>>);
@@ -69,6 +72,20 @@ impl Sources {
 
     pub(super) fn are_drained(&self) -> bool {
         self.0.iter().all(|intake| intake.is_drained())
+    }
+
+    /// Fails if a source cannot read, so that a batch job does not pass for complete.
+    pub(super) fn require_reading(&self, ran_for: Duration) -> Result<()> {
+        let cannot_read = |source: &ServedSource| {
+            source.state == SourceState::Failing
+                || source.state == SourceState::Connecting && ran_for > CONNECTS_WITHIN
+        };
+        self.describe().into_iter().find(cannot_read).map_or(Ok(()), |source| {
+            Err(Error::Broker(format!(
+                "the source {:?} cannot read from {}, so messages may be left there; see the log, and run again",
+                source.name, source.broker
+            )))
+        })
     }
 
     /// Runs until the worker stops. What is cut off then is still the broker's.

@@ -7,6 +7,7 @@ use crate::*;
 redrive_testbed::on_every_store!(async:
     a_delay_and_a_handler_longer_than_the_lease_run_once,
     handlers_that_block_the_runtime_keep_their_leases,
+    a_handler_that_blocks_past_its_timeout_loses_its_lease,
     an_outage_takes_no_lease_and_loses_no_result,
     shutdown_lets_attempts_finish_and_claims_no_more,
     past_the_grace_period_attempts_go_back_unspent,
@@ -53,6 +54,50 @@ async fn handlers_that_block_the_runtime_keep_their_leases(on: &TestStore) {
     until(async || runs.len() == 1).await;
     assert_eq!(drain(client.worker().lease(LEASE).handle(blocking)).await.done, 0);
     assert_eq!((blocked.join().unwrap().done, runs.len()), (1, 1));
+}
+
+async fn a_handler_that_blocks_past_its_timeout_loses_its_lease(on: &TestStore) {
+    let client = connect(on).await;
+    // It blocks the runtime's only thread, and then one of several.
+    for mut runtime in
+        [tokio::runtime::Builder::new_current_thread(), tokio::runtime::Builder::new_multi_thread()]
+    {
+        let (runs, (unblock, unblocked)) = (Runs::default(), std::sync::mpsc::channel::<()>());
+        let unblocked = Mutex::new(unblocked);
+        let blocking = runs.handler(move |_, _| Ok(unblocked.lock().recv()?));
+        let worker = connect(on).await.worker().lease(LEASE).timeout(ms(100)).handle(blocking);
+        #[cfg(feature = "web")]
+        let (worker, is_live) = probed(&client, worker).await;
+        client.send(Job(1)).await.unwrap();
+        let runtime = runtime.worker_threads(2).enable_all().build().unwrap();
+        let stuck = std::thread::spawn(move || runtime.block_on(drain(worker)));
+        until(async || runs.len() == 1).await;
+
+        assert_eq!(drain(client.worker().lease(LEASE).handle(runs.handler(fails_until(1)))).await.done, 1);
+        #[cfg(feature = "web")]
+        assert!(!is_live().await);
+        drop(unblock);
+        assert_eq!((stuck.join().unwrap(), runs.len()), (Summary::default(), 2));
+    }
+}
+
+/// Serves a worker's dashboard. Also returns a function that asks `/livez`.
+#[cfg(feature = "web")]
+async fn probed(client: &Client, worker: Worker) -> (Worker, impl AsyncFn() -> bool) {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    let dashboard = redrive::web::Dashboard::new(client, "open-sesame").unwrap();
+    let (worker, listener) =
+        (dashboard.measure(worker), tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let address = listener.local_addr().unwrap();
+    tokio::spawn(axum::serve(listener, dashboard.router::<()>()).into_future());
+    let is_live = async move || {
+        let (mut stream, mut reply) = (tokio::net::TcpStream::connect(address).await.unwrap(), String::new());
+        stream.write_all(b"GET /livez HTTP/1.0\r\n\r\n").await.unwrap();
+        stream.read_to_string(&mut reply).await.unwrap();
+        reply.ends_with("live\n")
+    };
+    assert!(is_live().await);
+    (worker, is_live)
 }
 
 /// A worker whose attempts each wait for a permit before they end.

@@ -1,8 +1,7 @@
 //! One `pipe` process.
 
-use std::io::Write;
 use std::pin::pin;
-use std::process::{ExitStatus, Stdio};
+use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,129 +9,202 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::task::JoinHandle;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::DropGuard;
 
 use super::protocol;
-use crate::handler::process::{Captured, LAST_OUTPUT, Process};
-use crate::handler::{Failure, HandlerResult};
-use crate::{Id, limits};
+use crate::handler::output::{Captured, Reader, error_text, pass};
+use crate::handler::process::{Process, Started};
+use crate::handler::{Context, Failure, HandlerResult};
+use crate::limits;
+use crate::os::stdio::{STDERR, STDOUT};
 
 /// How long a process has to exit once one of its streams has closed.
 const EXIT: Duration = Duration::from_secs(2);
+/// How long to wait for stdout's end after the process has ended. A daemon that it started may hold it open.
+const LAST_OUTPUT: Duration = Duration::from_millis(100);
+/// How often to look whether a new process has begun to read.
+const LOOK_EVERY: Duration = Duration::from_millis(10);
 /// Output is passed through in pieces of this size if it has no line ends.
 const LONGEST_LINE: u64 = 2 * limits::PAYLOAD as u64;
 
 pub(super) struct Peer {
-    process: Process,
+    process: Arc<Process>,
     stdin: ChildStdin,
     stdout: BufReader<ChildStdout>,
-    /// What it has written to stderr during this attempt.
-    stderr: Arc<Mutex<Captured>>,
+    current: Arc<Mutex<Current>>,
     copying_stderr: JoinHandle<()>,
     pub(super) answered: u64,
+    _guard: DropGuard,
 }
 
-/// A process that ended, or closed its output, without an answer.
+/// The attempt that a process is running, and what it has written to stderr meanwhile.
+#[derive(Default)]
+struct Current {
+    attempt: Option<Context>,
+    stderr: Captured,
+}
+
+/// A process that gave no answer. Nothing of it is left running.
 pub(super) struct Gone {
-    pub(super) status: Option<ExitStatus>,
+    pub(super) end: End,
     /// It read nothing of the message.
     pub(super) unread: bool,
-    /// Its stderr or else its stdout, where PHP may print a fatal error.
     pub(super) said: String,
+}
+
+pub(super) enum End {
+    Exited(ExitStatus),
+    /// It closed its output, and did not exit.
+    Closed,
+    SlowStart,
+    CutOff,
 }
 
 impl Peer {
     pub(super) fn start(mut command: Command) -> Result<Self, Failure> {
-        let mut process = Process::start(command.stdout(Stdio::piped()))?;
-        let child = &mut process.child;
-        let ((stdin, stdout), from) =
-            child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take()).expect("all are piped");
-        let stderr = Arc::<Mutex<Captured>>::default();
-        let copying_stderr = tokio::spawn(copy_stderr(from, stderr.clone()));
-        Ok(Self { process, stdin, stdout: BufReader::new(stdout), stderr, copying_stderr, answered: 0 })
+        let Started { process, stdin, stdout, stderr, guard } = Process::start(&mut command)?;
+        let (stdout, current) =
+            (BufReader::new(stdout.expect("it is piped")), Arc::<Mutex<Current>>::default());
+        let copying_stderr = tokio::spawn(copy_stderr(stderr, process.clone(), current.clone()));
+        Ok(Self { process, stdin, stdout, current, copying_stderr, answered: 0, _guard: guard })
     }
 
-    pub(super) async fn ask(&mut self, request: &[u8], id: Id) -> Result<HandlerResult, Gone> {
-        *self.stderr.lock() = Captured::default();
-        let (mut written, mut printed) = (0, Captured::default());
-        let (answer, complete) = {
+    pub(super) async fn ask(
+        &mut self,
+        request: &[u8],
+        ctx: &Context,
+        start_timeout: Duration,
+    ) -> Result<HandlerResult, Gone> {
+        *self.current.lock() = Current { attempt: Some(ctx.clone()), stderr: Captured::default() };
+        let (process, mut printed) = (&*self.process, Captured::default());
+        let mut writer = Writer { stdin: &mut self.stdin, request, written: 0 };
+        let start_timeout = (self.answered == 0).then_some(start_timeout);
+        let (answer, stopped) = {
             // Both at once: a process may print while a large message is still on its way.
-            let write = async {
-                while written < request.len()
-                    && let Ok(count @ 1..) = self.stdin.write(&request[written..]).await
-                {
-                    written += count;
-                }
-                std::future::pending::<()>().await;
-            };
-            let mut read = pin!(read_answer(&mut self.stdout, id, &mut printed));
-            let answer = tokio::select! {
+            let mut read = pin!(read_answer(&mut self.stdout, process, Some(ctx), &mut printed));
+            let first = tokio::select! {
                 biased;
-                () = write => None,
-                answer = &mut read => answer,
-                _ = self.process.child.wait() => timeout(LAST_OUTPUT, read).await.ok().flatten(),
+                () = writer.write(ctx, start_timeout) => Err(End::SlowStart),
+                answer = &mut read => Ok(answer),
+                () = async { ctx.cancellation().cancelled().await } => Err(End::CutOff),
             };
-            (answer, written == request.len())
+            match first {
+                Ok(answer) => (answer, None),
+                // It may still finish the message, and say so.
+                Err(end) => {
+                    let _pause = ctx.0.timer.pause();
+                    (tokio::join!(read, process.stop()).0, Some(end))
+                }
+            }
         };
         if let Some(answer) = answer {
             // The rest of a half-written line would spoil the next one, so such a process is replaced.
-            self.answered = if complete { self.answered + 1 } else { u64::MAX };
+            let is_usable = stopped.is_none() && writer.written == request.len();
+            self.answered = if is_usable { self.answered + 1 } else { u64::MAX };
+            self.current.lock().attempt = None;
             return Ok(answer);
         }
-        let status = timeout(EXIT, self.process.child.wait()).await.ok().and_then(Result::ok);
-        let _ = timeout(LAST_OUTPUT, &mut self.copying_stderr).await;
-        let unread = rustix::io::ioctl_fionread(&self.stdin).is_ok_and(|left| left >= written as u64);
-        let stderr = std::mem::take(&mut *self.stderr.lock()).into_text();
-        Err(Gone {
-            status,
-            unread,
-            said: if stderr.trim().is_empty() { printed.into_text() } else { stderr },
-        })
+        let _pause = ctx.0.timer.pause();
+        let end = match stopped {
+            Some(end) => end,
+            None => timeout(EXIT, process.exited()).await.ok().flatten().map_or(End::Closed, End::Exited),
+        };
+        process.stop().await;
+        let _ = (&mut self.copying_stderr).await;
+        let stderr = std::mem::take(&mut *self.current.lock()).stderr;
+        Err(Gone { end, unread: writer.is_unread(), said: error_text(stderr, printed) })
     }
 
-    /// Ends its input, and lets it finish.
+    /// Ends its input, lets it finish, and stops it if it does not.
     pub(super) async fn close(self) {
-        let Self { mut process, stdin, mut stdout, copying_stderr, .. } = self;
+        let Self { process, stdin, mut stdout, copying_stderr, _guard, .. } = self;
         drop(stdin);
+        let end = async {
+            let _ = timeout(EXIT, process.exited()).await;
+            process.stop().await;
+        };
         let mut printed = Captured::default();
-        let _ = timeout(EXIT, async {
-            tokio::join!(
-                read_answer(&mut stdout, Id::default(), &mut printed),
-                copying_stderr,
-                process.child.wait()
-            )
-        })
-        .await;
+        let read = timeout(3 * EXIT, read_answer(&mut stdout, &process, None, &mut printed));
+        let _ = tokio::join!(end, read, copying_stderr);
     }
 }
 
-/// Passes output through up to the answer. Returns `None` if the output ends first.
+struct Writer<'a> {
+    stdin: &'a mut ChildStdin,
+    request: &'a [u8],
+    written: usize,
+}
+
+impl Writer<'_> {
+    /// Writes the request. It returns only if the process is new, and reads nothing within the start timeout.
+    async fn write(&mut self, ctx: &Context, start_timeout: Option<Duration>) {
+        if let Some(start_timeout) = start_timeout {
+            let (began, _pause) = (Instant::now(), ctx.0.timer.pause());
+            while self.is_unread() {
+                if began.elapsed() > start_timeout {
+                    return;
+                }
+                let _ = timeout(LOOK_EVERY, self.write_rest()).await;
+            }
+        }
+        self.write_rest().await;
+    }
+
+    /// It never returns, and may be dropped and called again.
+    async fn write_rest(&mut self) {
+        while self.written < self.request.len()
+            && let Ok(count @ 1..) = self.stdin.write(&self.request[self.written..]).await
+        {
+            self.written += count;
+        }
+        std::future::pending().await
+    }
+
+    fn is_unread(&self) -> bool {
+        rustix::io::ioctl_fionread(&*self.stdin).is_ok_and(|left| left >= self.written as u64)
+    }
+}
+
+/// Passes output through up to the attempt's answer. Returns `None` if the output ends first.
 async fn read_answer(
     stdout: &mut BufReader<ChildStdout>,
-    id: Id,
+    process: &Process,
+    attempt: Option<&Context>,
     printed: &mut Captured,
 ) -> Option<HandlerResult> {
     let mut line = Vec::with_capacity(128);
-    while let Ok(1..) = stdout.take(LONGEST_LINE).read_until(b'\n', &mut line).await {
+    loop {
+        let mut limited = stdout.take(LONGEST_LINE);
+        tokio::select! {
+            biased;
+            _ = limited.read_until(b'\n', &mut line) => {}
+            () = async { process.ended().await; sleep(LAST_OUTPUT).await } => {}
+        }
+        if line.is_empty() {
+            return None;
+        }
         let text = String::from_utf8_lossy(&line);
-        if let Some((start, outcome)) = protocol::answer(&text, id) {
+        if let Some((start, outcome)) = attempt.and_then(|ctx| protocol::answer(&text, ctx.id())) {
             if start > 0 {
-                let _ = writeln!(std::io::stdout(), "{}", &text[..start]);
+                pass(&STDOUT, format!("{}\n", &text[..start]).as_bytes(), attempt).await;
             }
             return Some(outcome);
         }
-        let _ = std::io::stdout().write_all(&line);
         printed.push(&line);
+        pass(&STDOUT, &line, attempt).await;
         line.clear();
     }
-    None
 }
 
-async fn copy_stderr(mut from: ChildStderr, captured: Arc<Mutex<Captured>>) {
-    let mut chunk = Vec::with_capacity(4096);
-    while let Ok(1..) = from.read_buf(&mut chunk).await {
-        captured.lock().push(&chunk);
-        let _ = std::io::stderr().write_all(&chunk);
-        chunk.clear();
+async fn copy_stderr(from: ChildStderr, process: Arc<Process>, current: Arc<Mutex<Current>>) {
+    let mut from = Reader::new(from);
+    while let Some(chunk) = from.next(&process).await {
+        let attempt = {
+            let mut current = current.lock();
+            current.stderr.push(chunk);
+            current.attempt.clone()
+        };
+        pass(&STDERR, chunk, attempt.as_ref()).await;
     }
 }

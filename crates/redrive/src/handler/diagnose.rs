@@ -1,0 +1,157 @@
+//! Telling a failure of the command line or the machine from one that a message caused.
+//!
+//! When in doubt it is the message's: a failed attempt is retried, but a command that is taken to be
+//! broken stops every worker that meets the message.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use super::Failure;
+
+/// Why the command cannot run any message, if that is how it failed.
+pub(super) fn never_started(line: &str, status: ExitStatus, stderr: &str) -> Option<String> {
+    if let Some(script) = missing_script(line) {
+        return Some(format!("there is no file {script}"));
+    }
+    let complaint = stderr.lines().next().filter(|_| matches!(status.code(), Some(126 | 127)))?;
+    let is_about = |(program, path): &(&str, PathBuf)| match complaint.split_once(": ") {
+        // Arguments that are too long came from the message, and a busy file is only being replaced.
+        Some(("sh", why)) if why.ends_with("too long") || why.ends_with("busy") => false,
+        Some(("sh", _)) => complaint.contains(&format!(": {program}: ")),
+        Some(("/usr/bin/env" | "env", why)) => env_interpreter(path).is_some_and(|name| {
+            why.split(|c: char| c.is_whitespace() || "'‘’:".contains(c)).any(|word| word == name)
+        }),
+        _ => false,
+    };
+    programs_always_run(line).iter().any(is_about).then(|| complaint.into())
+}
+
+fn missing_script(line: &str) -> Option<&str> {
+    const INTERPRETERS: [&str; 7] = ["bash", "node", "perl", "php", "python", "ruby", "sh"];
+    let mut words = line.split_whitespace();
+    let (program, script) = words.next().zip(words.next())?;
+    let is_path = script.contains('.')
+        && !script.starts_with('-')
+        && script.chars().all(|c| c.is_alphanumeric() || "./_-".contains(c));
+    let is_interpreter =
+        INTERPRETERS.contains(&program.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'));
+    // Node also finds `app.worker` as `app.worker.js`.
+    let exists = [script, &format!("{script}.js")].iter().any(|path| Path::new(path).exists());
+    (is_interpreter && is_path && !exists).then_some(script)
+}
+
+/// The programs that the line runs whatever the message is, each with its path: those before its first condition.
+fn programs_always_run(line: &str) -> Vec<(&str, PathBuf)> {
+    const BRANCHES: [&str; 9] = ["if", "case", "for", "while", "until", "eval", "command", "{", "!"];
+    let (mut programs, mut folder) = (Vec::new(), PathBuf::new());
+    let mut commands = line.split_inclusive([';', '|', '&', '\n']).peekable();
+    while let Some(command) = commands.next() {
+        let mut words = (command.split(|c: char| c.is_whitespace() || ";|&".contains(c)))
+            .filter(|word| !word.is_empty())
+            .skip_while(|word| word.contains('=') || *word == "exec")
+            .map(|word| word.trim_matches(['"', '\'']));
+        let program = words.next().unwrap_or_default();
+        if BRANCHES.contains(&program) {
+            break;
+        }
+        programs.push((program, folder.join(program)));
+        let is_condition = commands.next_if(|next| ["&", "|"].contains(next)).is_some();
+        // A separator within quotes or brackets does not start a command of this line.
+        let is_nested = command.contains(['(', '`'])
+            || ['"', '\''].iter().any(|quote| command.matches(*quote).count() % 2 == 1);
+        if is_nested || is_condition && program != "cd" {
+            break;
+        } else if program == "cd" {
+            folder.push(words.next().unwrap_or_default());
+        }
+    }
+    programs
+}
+
+/// The NAME of a script that starts with `#!/usr/bin/env NAME`, as `env` would print it.
+fn env_interpreter(script: &Path) -> Option<String> {
+    let mut start = Vec::new();
+    std::fs::File::open(script).ok()?.take(256).read_to_end(&mut start).ok()?;
+    let start = String::from_utf8_lossy(&start);
+    let (_, rest) = start.strip_prefix("#!")?.split('\n').next()?.split_once("/env ")?;
+    rest.split(' ')
+        .find(|word| !word.is_empty() && !word.starts_with('-'))
+        .map(|name| name.escape_default().to_string())
+}
+
+/// A shortage, if a shell gave up since it could not start a process or open a pipe.
+///
+/// The command had started, so the message may itself have used everything up. The delay of zero puts
+/// it behind the other messages, where it cannot hold them up.
+pub(super) fn shell_shortage(stderr: &str) -> Option<Failure> {
+    // As dash, bash and BusyBox put it.
+    const COMPLAINTS: [&str; 7] = [
+        "Cannot fork",
+        "Pipe call failed",
+        "fork: Resource temporarily unavailable",
+        "fork: Cannot allocate memory",
+        "pipe error: Too many open files",
+        "can't fork",
+        "can't create pipe",
+    ];
+    // A line reads `SCRIPT: [line] NUMBER: COMPLAINT`. One that only quotes those words may come from a payload.
+    let said = stderr.lines().filter_map(|line| {
+        let (_, rest) = line.split_once(": ").filter(|(name, _)| !name.contains([' ', '"', '{']))?;
+        Some(
+            rest.trim_start_matches("line ")
+                .trim_start_matches(|c: char| c.is_ascii_digit() || ": ".contains(c)),
+        )
+    });
+    let complaint =
+        said.filter_map(|said| COMPLAINTS.iter().find(|known| said.starts_with(*known))).next()?;
+    Some(Failure::out_of_resources(format!("the shell said: {complaint}")).after(Duration::ZERO))
+}
+
+/// The shortage that a process names, if any. Ask this only of output that no message has had a part in.
+pub(super) fn named_shortage(output: &str) -> Option<Failure> {
+    const ERRORS: [&str; 3] =
+        ["Too many open files", "Resource temporarily unavailable", "Cannot allocate memory"];
+    let named = ERRORS.iter().find(|error| output.contains(*error));
+    named
+        .map(|error| Failure::out_of_resources(format!("a new process said: {error}")))
+        .or_else(|| shell_shortage(output))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_shells_own_complaint_is_a_shortage() {
+        for (stderr, expected) in [
+            ("./h.sh: 3: Cannot fork", true),
+            ("first\nh.sh: fork: Resource temporarily unavailable\n", true),
+            ("h.sh: line 3: can't fork: Resource temporarily unavailable", true),
+            (r#"{"log":"sh: 1: Cannot fork"}"#, false),
+            ("error: bad title: Cannot fork", false),
+        ] {
+            assert_eq!(shell_shortage(stderr).is_some(), expected, "{stderr}");
+        }
+    }
+
+    #[test]
+    fn only_programs_before_the_first_condition_always_run() {
+        for (line, expected) in [
+            ("A=1 exec ./a b", &["./a"][..]),
+            ("a | 'b' c; d", &["a", "b", "d"]),
+            ("cd app && ./a && b", &["cd", "./a"]),
+            ("a || b", &["a"]),
+            ("a; if b; then c; fi; d", &["a"]),
+            ("sh -c 'a; b'", &["sh"]),
+            ("a $(b; c)", &["a"]),
+        ] {
+            assert_eq!(
+                Vec::from_iter(programs_always_run(line).iter().map(|(name, _)| *name)),
+                expected,
+                "{line}"
+            );
+        }
+    }
+}

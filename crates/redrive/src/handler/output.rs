@@ -1,0 +1,101 @@
+//! What a handler's process prints: passed through to the worker's own streams, and kept for the error.
+
+use std::collections::VecDeque;
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::time::timeout;
+
+use super::Context;
+use super::process::Process;
+use crate::limits;
+use crate::os::stdio::Stream;
+
+/// What a pipe holds. Reading all of it at once keeps the lines of two processes from being mixed.
+const CHUNK: usize = 64 << 10;
+
+/// Reads one of a process's streams.
+pub(super) struct Reader<R> {
+    from: R,
+    chunk: Vec<u8>,
+    is_last: bool,
+}
+
+impl<R: AsyncRead + AsFd + Unpin> Reader<R> {
+    pub(super) fn new(from: R) -> Self {
+        Self { from, chunk: Vec::with_capacity(CHUNK), is_last: false }
+    }
+
+    /// Returns `None` once the process has ended, even if a daemon that it started holds the stream open.
+    pub(super) async fn next(&mut self, process: &Process) -> Option<&[u8]> {
+        self.chunk.clear();
+        if !self.is_last {
+            tokio::select! {
+                biased;
+                () = process.ended() => self.read_rest(),
+                _ = self.from.read_buf(&mut self.chunk) => {}
+            }
+        }
+        Some(&self.chunk[..]).filter(|chunk| !chunk.is_empty())
+    }
+
+    fn read_rest(&mut self) {
+        self.is_last = true;
+        self.chunk.resize(rustix::io::ioctl_fionread(&self.from).unwrap_or(0) as usize, 0);
+        let count = rustix::io::read(&self.from, &mut self.chunk[..]).unwrap_or(0);
+        self.chunk.truncate(count);
+    }
+}
+
+/// Passes output through. A slow reader holds the process up, but that is not charged to the attempt, and
+/// lasts no longer in all than the attempt's timeout. After that, or if the reader has stalled, output is dropped.
+pub(super) async fn pass(to: &'static Stream, bytes: &[u8], attempt: Option<&Context>) {
+    if to.try_pass(bytes) {
+        return;
+    }
+    let is_passed = match attempt {
+        Some(ctx) => {
+            let (timer, _pause) = (&ctx.0.timer, ctx.0.timer.pause());
+            let left = timer.timeout.saturating_sub(timer.paused_for());
+            let passing = ctx.cancellation().run_until_cancelled(to.pass(bytes));
+            !left.is_zero() && timeout(left, passing).await == Ok(Some(true))
+        }
+        None => timeout(Duration::from_secs(1), to.pass(bytes)).await == Ok(true),
+    };
+    if !is_passed {
+        to.count_dropped(bytes);
+    }
+}
+
+/// The error of a process that failed: its stderr or else its stdout, where PHP prints a fatal error.
+pub(super) fn error_text(stderr: Captured, stdout: Captured) -> String {
+    let stderr = stderr.into_text();
+    // This is the shell's note that SIGTERM has ended a command.
+    let stderr = stderr.trim_end_matches("Terminated\n");
+    if stderr.trim().is_empty() { stdout.into_text() } else { stderr.into() }
+}
+
+/// The head and tail of a stream of any length.
+#[derive(Default)]
+pub(super) struct Captured {
+    head: Vec<u8>,
+    tail: VecDeque<u8>,
+}
+
+impl Captured {
+    /// More than is stored, so that the seam falls in the part that is cut.
+    const EACH: usize = 2 * limits::ERROR;
+
+    pub(super) fn push(&mut self, bytes: &[u8]) {
+        let (head, tail) = bytes.split_at(bytes.len().min(Self::EACH - self.head.len()));
+        self.head.extend(head);
+        self.tail.extend(&tail[tail.len().saturating_sub(Self::EACH)..]);
+        self.tail.drain(..self.tail.len().saturating_sub(Self::EACH));
+    }
+
+    pub(super) fn into_text(mut self) -> String {
+        self.head.extend(self.tail);
+        String::from_utf8_lossy(&self.head).into_owned()
+    }
+}
