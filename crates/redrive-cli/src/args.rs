@@ -109,3 +109,15 @@ pub(crate) enum Command {
         folder: Option<PathBuf>,
     },
 }
+
+impl Command {
+    /// Whether it may run until it is told to stop.
+    pub(crate) fn is_service(&self) -> bool {
+        match self {
+            Self::Work(_) => true,
+            #[cfg(feature = "web")]
+            Self::Serve(_) => true,
+            _ => false,
+        }
+    }
+}

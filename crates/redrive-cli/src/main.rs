@@ -3,18 +3,23 @@
 mod args;
 mod commands;
 mod config;
+mod daemon;
 mod input;
 mod output;
 mod policy;
 mod select;
+#[cfg(feature = "web")]
+mod server;
 mod table;
 
 use std::io::{self, ErrorKind};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::Parser;
 
-use crate::args::{Cli, Command};
+use crate::args::Cli;
 
 /// The system's allocator is slow at freeing what another thread allocated, as a worker mostly does.
 #[global_allocator]
@@ -28,7 +33,17 @@ fn invalid(text: impl Into<String>) -> anyhow::Error {
 fn main() -> ExitCode {
     let cli = Cli::parse();
     output::start_logs(&cli.global);
-    let Err(error) = run(cli) else { return ExitCode::SUCCESS };
+    let result = match cli.command.is_service() {
+        false => run_once(cli),
+        true if std::process::id() == 1 => daemon::run_as_init(),
+        true => run_service(cli),
+    };
+    let code = result.unwrap_or_else(|error| report(&error));
+    output::finish();
+    code
+}
+
+fn report(error: &anyhow::Error) -> ExitCode {
     // As with `redrive dead export | head`.
     if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
@@ -37,12 +52,18 @@ fn main() -> ExitCode {
     ExitCode::from(if matches!(error.downcast_ref(), Some(redrive::Error::Invalid(_))) { 2 } else { 1 })
 }
 
-fn run(cli: Cli) -> anyhow::Result<()> {
-    let mut runtime = match cli.command {
-        Command::Work(_) => tokio::runtime::Builder::new_multi_thread(),
-        #[cfg(feature = "web")]
-        Command::Serve(_) => tokio::runtime::Builder::new_multi_thread(),
-        _ => tokio::runtime::Builder::new_current_thread(),
-    };
-    runtime.enable_all().build()?.block_on(commands::run(cli))
+fn run_once(cli: Cli) -> anyhow::Result<ExitCode> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(commands::run(cli))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn run_service(cli: Cli) -> anyhow::Result<ExitCode> {
+    redrive::os::files::raise_limit();
+    output::never_block();
+    let runtime = redrive::os::runtime(tokio::runtime::Builder::new_multi_thread())?;
+    let result = catch_unwind(AssertUnwindSafe(|| runtime.block_on(commands::run(cli))));
+    // A name lookup that hangs must not hold up the exit.
+    runtime.shutdown_timeout(Duration::from_secs(1));
+    result.unwrap_or_else(|_| Err(anyhow::anyhow!("Redrive broke down; please report the panic above")))?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -1,12 +1,14 @@
 //! Results on stdout; logs, notes and progress on stderr. Users' text is never terminal control.
 
 use std::fmt::Display;
-use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+use redrive::os::stdio::{STDERR, STDOUT};
 pub(crate) use redrive::spelling::show::*;
 use serde::Serialize;
 use tracing::Level;
@@ -21,12 +23,60 @@ static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 /// Whether all of stderr is to be JSON lines.
 static IS_JSON: AtomicBool = AtomicBool::new(false);
 
+/// Whether output goes through buffers that never block.
+static IS_QUEUED: AtomicBool = AtomicBool::new(false);
+
+/// For services: from here on, a reader that stalls costs output, and holds nothing up.
+pub(crate) fn never_block() {
+    for stream in [&STDOUT, &STDERR] {
+        stream.start();
+    }
+    if io::stderr().is_terminal() {
+        STDERR.write_within(|write| BARS.suspend(write));
+    }
+    IS_QUEUED.store(true, Ordering::Relaxed);
+    std::panic::set_hook(Box::new(|panic| {
+        let trace = std::backtrace::Backtrace::capture();
+        let trace =
+            (trace.status() == std::backtrace::BacktraceStatus::Captured).then(|| format!("\n{trace}"));
+        note(format_args!("error: {panic}{}", trace.unwrap_or_default()));
+    }));
+}
+
+/// Waits for what is queued to be read. After a stop signal it waits only briefly.
+pub(crate) fn finish() {
+    for stream in [&STDOUT, &STDERR] {
+        let began = Instant::now();
+        stream.flush(|| crate::daemon::was_signalled() && began.elapsed() > Duration::from_millis(500));
+        stream.report_dropped();
+    }
+}
+
+struct QueuedStdout;
+
+impl Write for QueuedStdout {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        STDOUT.write(bytes);
+        Ok(bytes.len())
+    }
+
+    /// Waits a moment, so that a result is shown before the notes that follow it on stderr.
+    fn flush(&mut self) -> io::Result<()> {
+        let began = Instant::now();
+        STDOUT.flush(|| began.elapsed() > Duration::from_millis(100));
+        Ok(())
+    }
+}
+
 struct AboveBars;
 
 impl Write for AboveBars {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        // A closed stderr must not stop a worker.
-        let _ = BARS.suspend(|| io::stderr().write_all(line));
+        match IS_QUEUED.load(Ordering::Relaxed) {
+            true => STDERR.write(line),
+            // A closed stderr must not stop a command.
+            false => _ = BARS.suspend(|| io::stderr().write_all(line)),
+        }
         Ok(line.len())
     }
 
@@ -86,19 +136,23 @@ pub(crate) async fn busy<T>(doing: &'static str, work: impl Future<Output = T>) 
     let spinner =
         BARS.add(ProgressBar::new_spinner().with_message(doing).with_finish(ProgressFinish::AndClear));
     if !spinner.is_hidden() {
-        spinner.enable_steady_tick(std::time::Duration::from_millis(200));
+        spinner.enable_steady_tick(Duration::from_millis(200));
     }
     work.await
 }
 
 pub(crate) struct Out {
     pub(crate) is_json: bool,
-    stdout: BufWriter<Stdout>,
+    stdout: BufWriter<Box<dyn Write + Send + Sync>>,
 }
 
 impl Out {
     pub(crate) fn new(is_json: bool) -> Self {
-        Self { is_json, stdout: BufWriter::with_capacity(1 << 16, io::stdout()) }
+        let stdout: Box<dyn Write + Send + Sync> = match IS_QUEUED.load(Ordering::Relaxed) {
+            true => Box::new(QueuedStdout),
+            false => Box::new(io::stdout()),
+        };
+        Self { is_json, stdout: BufWriter::with_capacity(1 << 16, stdout) }
     }
 
     pub(crate) fn json(&mut self, value: &impl Serialize) -> Result<()> {

@@ -13,6 +13,7 @@ pub(crate) mod send;
 #[cfg(feature = "web")]
 pub(crate) mod serve;
 mod show;
+mod startup;
 mod stats;
 pub(crate) mod work;
 

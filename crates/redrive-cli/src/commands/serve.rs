@@ -1,6 +1,5 @@
 //! `serve`, and the listener that `work --listen` shares.
 
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -8,13 +7,12 @@ use redrive::web::Dashboard;
 use redrive::{Client, Error, Worker};
 use serde_json::json;
 use tokio::net::TcpListener;
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::watch;
-use tokio::time::sleep;
 
+use super::startup::wait_for_store;
 use super::{App, alerts};
-use crate::invalid;
 use crate::output::note;
+use crate::server::Server;
+use crate::{daemon, invalid};
 
 #[derive(clap::Args)]
 #[command(after_help = "It needs a token: REDRIVE_TOKEN, or else one that it makes and prints in a link.
@@ -26,15 +24,17 @@ pub(crate) struct Args {
 }
 
 pub(super) struct Site {
-    listener: TcpListener,
-    pub(super) dashboard: Dashboard,
+    server: Server,
+    token: String,
+    read_token: Option<String>,
     pub(super) url: String,
     /// The URL, with the token if nobody knows it yet.
     pub(super) link: String,
 }
 
 impl Site {
-    pub(super) async fn bind(client: &Client, address: &str) -> Result<Self> {
+    /// Starts answering probes, which takes no store.
+    pub(super) async fn bind(address: &str) -> Result<Self> {
         let address = alerts::with_host(address);
         let listener = TcpListener::bind(&address).await.map_err(|error| match error.kind() {
             std::io::ErrorKind::InvalidInput => {
@@ -54,59 +54,62 @@ impl Site {
         }
         let (url, made) = (alerts::url_of(&local.to_string()), format!("{:032x}", rand::random::<u128>()));
         let link = if token.is_some() { format!("{url}/") } else { format!("{url}/?token={made}") };
-        let mut dashboard = Dashboard::new(client, &token.unwrap_or(made)).context("REDRIVE_TOKEN")?;
-        if let Some(token) = read_token {
-            dashboard = dashboard.read_token(&token).context("REDRIVE_READ_TOKEN")?;
-        }
-        Ok(Self { listener, dashboard, url, link })
+        Ok(Self { server: Server::start(listener), token: token.unwrap_or(made), read_token, url, link })
     }
 
-    /// Serves until the work ends, and then gives requests a moment to finish.
-    pub(super) async fn serve_during<T>(self, work: impl Future<Output = T>) -> T {
-        let (end, ended) = tokio::sync::oneshot::channel::<()>();
-        let service = self.dashboard.router::<()>().into_make_service_with_connect_info::<SocketAddr>();
-        let serving = axum::serve(self.listener, service).with_graceful_shutdown(async { _ = ended.await });
-        let serving = tokio::spawn(serving.into_future());
-        let result = work.await;
-        drop(end);
-        let _ = tokio::time::timeout(Duration::from_secs(3), serving).await;
-        result
+    pub(super) fn dashboard(&self, client: &Client) -> Result<Dashboard> {
+        let dashboard = Dashboard::new(client, &self.token).context("REDRIVE_TOKEN")?;
+        match &self.read_token {
+            Some(token) => dashboard.read_token(token).context("REDRIVE_READ_TOKEN"),
+            None => Ok(dashboard),
+        }
+    }
+
+    pub(super) fn show(&self, dashboard: Dashboard) {
+        self.server.route(dashboard.router());
+    }
+
+    /// Gives requests a moment to finish.
+    pub(super) async fn close(self) {
+        self.server.stop().await;
     }
 }
 
-pub(super) async fn run(app: &mut App, args: Args) -> Result<()> {
-    app.file.require("dashboard")?;
-    let client = match redrive::open(app.url()?).await {
+async fn open_or_create(app: &App) -> Result<Client> {
+    match redrive::open(app.url()?).await {
         // The API adds messages. But an empty page must not pass for a healthy store.
         Err(Error::NoStore(store)) => app
             .connect()
             .await
             .inspect(|_| note(format_args!("There was no store at {store}, so this one is new."))),
         opened => Ok(opened?),
-    }?;
+    }
+}
+
+pub(super) async fn run(app: &mut App, args: Args) -> Result<()> {
+    app.file.require("dashboard")?;
+    let signals = daemon::signals()?;
     let address = args.listen.or(app.file.config.dashboard.listen.clone());
-    let site = Site::bind(&client, address.as_deref().unwrap_or(alerts::DEFAULT_ADDRESS)).await?;
+    let site = Site::bind(address.as_deref().unwrap_or(alerts::DEFAULT_ADDRESS)).await?;
     let alerts = alerts::build(&app.file, Some(&site.url))?;
+    let connect = async || open_or_create(app).await;
+    let Some(client) = wait_for_store(connect, signals, Duration::MAX, Some(&site.url)).await? else {
+        return Ok(());
+    };
     let lookout = (!alerts.is_empty()).then(|| alerts.into_iter().fold(client.worker(), Worker::alert));
     lookout.iter().try_for_each(Worker::check)?;
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    site.show(site.dashboard(&client)?);
     app.out.result(&json!({ "url": site.link }), format_args!("The dashboard is at {}", site.link))?;
 
-    let (stop, stopped) = watch::channel(false);
-    let signalled = async {
-        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
-        stop.send_replace(true);
-        Ok(())
-    };
     // It matters most when no worker is left, so it goes on after `redrive stop`.
-    let alerting = async {
-        while let Some(lookout) = lookout.clone().filter(|_| !*stopped.borrow()) {
-            match lookout.run_until(async { _ = stopped.clone().wait_for(|stopped| *stopped).await }).await {
-                Err(Error::Store(_)) => sleep(Duration::from_secs(1)).await,
-                result => _ = result?,
-            }
+    while let Some(lookout) = lookout.clone().filter(|_| !signals.first().is_cancelled()) {
+        match lookout.run_with_signals(signals, std::future::pending::<()>()).await {
+            // It was signalled before the store answered.
+            Err(Error::Store(_)) => {}
+            result => _ = result?,
         }
-        anyhow::Ok(())
-    };
-    site.serve_during(async { tokio::try_join!(signalled, alerting).map(drop) }).await
+    }
+    signals.first().cancelled().await;
+    site.close().await;
+    Ok(())
 }

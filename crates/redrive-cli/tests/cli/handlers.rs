@@ -6,6 +6,8 @@ redrive_testbed::on_every_store!(
     exec_gets_the_message_and_no_secret,
     exec_maps_exit_codes,
     a_command_that_cannot_start_stops_the_worker,
+    what_one_payload_cannot_start_fails_only_its_attempt,
+    an_exec_error_is_stderr_or_else_stdout,
     a_timeout_ends_the_process_group,
     pipe_answers_each_outcome_among_other_output,
     a_pipe_process_that_dies_fails_only_its_own_attempt,
@@ -55,9 +57,14 @@ fn exec_maps_exit_codes(on: &TestStore) {
 fn a_command_that_cannot_start_stops_the_worker(on: &TestStore) {
     on.send_numbers(50, "");
     on.write("plain.sh", "true");
+    on.write_program("no-interpreter", "#!/no/such/interpreter\n");
+    on.write_program("no-env-interpreter", "#!/usr/bin/env no-such-interpreter\n");
     for handler in [
         "--exec no-such-command",
         "--exec ./plain.sh",
+        "--exec ./no-interpreter",
+        "--exec ./no-env-interpreter",
+        "--exec 'cd . && cat | no-such-command'",
         "--exec 'php missing.php'",
         "--exec 'bash missing.sh'",
         "--exec 'python3 missing.py'",
@@ -76,11 +83,45 @@ fn a_command_that_cannot_start_stops_the_worker(on: &TestStore) {
     );
 }
 
+fn what_one_payload_cannot_start_fails_only_its_attempt(on: &TestStore) {
+    on.write_program("helper", "#!/usr/bin/env no-such-interpreter\n");
+    on.write_program("h.sh", "#!/usr/bin/env sh\nif grep -q bad; then ./helper; fi\n");
+    on.write("in.jsonl", format!("\"bad{}\"\n\"good\"\n", "x".repeat(200_000)));
+    for command in [
+        "./h.sh",
+        "if grep -q bad; then no-such-command ; fi",
+        "grep -q good || ./helper",
+        "/bin/true \"$(cat)\"",
+    ] {
+        let summary =
+            on.json(&format!("work --input in.jsonl --again --exec '{command}' --attempts 1 --until-empty"));
+        assert_eq!((&summary["done"], &summary["dead"]), (&json!(1), &json!(1)), "{command}");
+    }
+}
+
+fn an_exec_error_is_stderr_or_else_stdout(on: &TestStore) {
+    for (queue, command, head, tail) in [
+        ("both", "echo out; echo err >&2; exit 1", "err", "err"),
+        (
+            "blank",
+            "echo head; seq 100000; echo PHP Fatal error; echo >&2; exit 255",
+            "head",
+            "PHP Fatal error",
+        ),
+    ] {
+        on.ok(&format!("send job --queue {queue}"));
+        on.ok(&format!("work --queue {queue} --exec '{command}' --attempts 1 --until-empty"));
+        let letter = on.json(&format!("dead export --queue {queue}"));
+        let error = letter["error"].as_str().unwrap();
+        assert!(error.starts_with(head) && error.ends_with(tail), "{error}");
+    }
+}
+
 fn a_timeout_ends_the_process_group(on: &TestStore) {
     for kind in ["exec", "pipe"] {
         on.ok("send job");
         on.ok(&format!(
-            "work --{kind} 'sleep 600 & echo $! > {kind}; wait' --timeout 2s --attempts 1 --until-empty"
+            "work --{kind} 'read -r _; sleep 600 & echo $! > {kind}; wait' --timeout 2s --attempts 1 --until-empty"
         ));
         assert!(!on.read(kind).is_empty());
         until(|| is_gone(&on.read(kind)));

@@ -47,17 +47,30 @@ pub(crate) trait Rig {
     fn write(&self, name: &str, content: impl AsRef<[u8]>);
     fn read(&self, name: &str) -> String;
 
-    /// A command whose process cannot have more memory than this, its threads' stacks included.
-    fn capped(&self, megabytes: u32, line: &str) -> Command {
-        let (inner, mut command) = (self.command(line), Command::new("prlimit"));
-        command.arg(format!("--data={}", megabytes << 20)).arg(inner.get_program()).args(inner.get_args());
+    /// A command that is started by another, such as `nohup`.
+    fn under(&self, wrapper: &str, line: &str) -> Command {
+        let (inner, wrapper) = (self.command(line), shlex::split(wrapper).unwrap());
+        let mut command = Command::new(&wrapper[0]);
+        command.args(&wrapper[1..]).arg(inner.get_program()).args(inner.get_args());
         command.envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?))));
-        // A thread for each core would make the cap depend on the machine.
+        // A thread for each core would make limits depend on the machine.
         command
             .env("TOKIO_WORKER_THREADS", "2")
             .current_dir(inner.get_current_dir().unwrap())
             .stdin(Stdio::null());
         command
+    }
+
+    /// A command whose process cannot have more memory than this, its threads' stacks included.
+    fn capped(&self, megabytes: u32, line: &str) -> Command {
+        self.under(&format!("prlimit --data={}", megabytes << 20), line)
+    }
+
+    /// A child writes it. A file that this process had open could still be open in another test's fork, and
+    /// could then not be run.
+    fn write_program(&self, name: &str, content: &str) {
+        let mut write = self.under(r#"sh -c 'printf %s "$2" > "$1" && chmod +x "$1"'"#, "");
+        assert!(write.args([name, content]).status().unwrap().success());
     }
 
     fn run(&self, line: &str) -> Output {
@@ -165,8 +178,14 @@ pub(crate) struct Running {
 
 impl Running {
     pub(crate) fn start(command: &mut Command) -> Self {
+        Self::start_with(command, |_| {})
+    }
+
+    /// `redirect` may send one of the two streams elsewhere.
+    pub(crate) fn start_with(command: &mut Command, redirect: impl FnOnce(&mut Command)) -> Self {
         let ((from, to), (line, lines)) = (std::io::pipe().unwrap(), mpsc::channel());
-        let child = command.stdout(to.try_clone().unwrap()).stderr(to).spawn().unwrap();
+        redirect(command.stdout(to.try_clone().unwrap()).stderr(to));
+        let child = command.spawn().unwrap();
         std::thread::spawn(move || {
             BufReader::new(from).lines().map_while(Result::ok).try_for_each(|text| line.send(text))
         });
@@ -179,6 +198,10 @@ impl Running {
             self.lines.recv_timeout(*PATIENCE).unwrap_or_else(|_| panic!("no line had {words:?}"))
         });
         lines.filter(|line| line.contains(words)).take(count).collect()
+    }
+
+    pub(crate) fn id(&self) -> String {
+        self.child.id().to_string()
     }
 
     pub(crate) fn signal(&self, signal: Signal) {
@@ -217,6 +240,20 @@ impl Drop for Running {
         let _ = self.child.kill();
         let _ = self.child.wait();
     }
+}
+
+/// The ids of a process's children.
+pub(crate) fn children(id: &str) -> Vec<String> {
+    run(Command::new("ps").args(["-o", "pid=", "--ppid", id]))
+        .stdout
+        .split_whitespace()
+        .map(Into::into)
+        .collect()
+}
+
+/// Signals a process that may have ended.
+pub(crate) fn signal(id: &str, signal: Signal) {
+    let _ = kill_process(Pid::from_raw(id.parse().unwrap()).unwrap(), signal);
 }
 
 /// Whether the process has ended, counting one that nobody has waited for.

@@ -162,16 +162,18 @@ fn limits_end_a_run(on: &TestStore) {
 }
 
 fn logs_hold_no_payload_and_summarise_a_flood(on: &TestStore) {
-    on.write("in.jsonl", "{\"card\":\"4111 1111\",\"name\":\"Hermione Puckle\"}\n".repeat(500));
+    on.write("in.jsonl", "{\"card\":\"4111111111111111\",\"name\":\"Hermione Puckle\"}\n".repeat(500));
     on.write("h.py", pipe_script("outcome = 'permanent'; more = {'error': f'no card for {payload[\"name\"]} in {payload} at https://u:sesame@bank/sesame'}"));
     let log = on.ok("work -v --input in.jsonl --pipe 'python3 h.py' --concurrency 2 --until-empty").stderr;
-    assert!(["4111", "Hermione", "Puckle", "sesame"].iter().all(|secret| !log.contains(secret)), "{log}");
     assert!(
-        log.contains("ERROR dead-lettered")
-            && log.contains("more dead-lettered")
-            && log.lines().count() < 100,
+        ["4111111111111111", "Hermione", "Puckle", "sesame"].iter().all(|secret| !log.contains(secret)),
         "{log}"
     );
+    // Each window of 5 s has up to 10 lines and a count, however many windows the run takes.
+    let counted = log.lines().filter(|line| line.contains("more dead-lettered"));
+    let counted: usize =
+        counted.map(|line| line.split_whitespace().nth(2).unwrap().parse::<usize>().unwrap()).sum();
+    assert!(counted > 0 && counted + log.matches("ERROR dead-lettered").count() == 500, "{log}");
 }
 
 fn only_commands_that_add_messages_create_a_store(on: &TestStore) {

@@ -64,6 +64,9 @@ pub(super) struct HandlerArgs {
     /// Replace a pipe process after so many messages
     #[arg(long, value_name = "N", requires = "kind")]
     pub(super) recycle_after: Option<u64>,
+    /// How long a new pipe process may take to read its first message [default: 1m, or a longer --timeout]
+    #[arg(long, value_name = "DURATION", requires = "kind")]
+    pub(super) start_timeout: Option<Span>,
     /// The HTTP method [default: POST]
     #[arg(long, requires = "kind")]
     pub(super) method: Option<String>,

@@ -12,13 +12,19 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use redrive::{Client, Summary, Worker};
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
 
 pub(crate) use self::args::Args;
 use self::feed::Input;
 use self::setup::Setup;
+use super::startup::wait_for_store;
 use super::{App, alerts};
-use crate::invalid;
 use crate::output::{counted, note, number, progress, span};
+use crate::{daemon, invalid};
+
+/// How long a batch job with no `--max-time` waits for its store. Runs that cron starts must not pile up.
+const BATCH_WAITS: Duration = Duration::from_secs(30);
 
 pub(super) async fn run(app: &mut App, args: Args) -> Result<()> {
     let (setup, batch) = (Setup::new(&args, &app.file)?, &args.batch);
@@ -34,39 +40,64 @@ pub(super) async fn run(app: &mut App, args: Args) -> Result<()> {
         alerts::build(&app.file, None)?.into_iter().fold(worker, Worker::alert).check()?;
         return app.out.result(&serde_json::json!({ "valid": true }), "The settings are valid.");
     }
-    let client = app.connect().await?;
-    let (worker, own_url) = (setup.apply(client.worker())?, None::<String>);
+    let (signals, waiting_since) = (daemon::signals()?, Instant::now());
     #[cfg(feature = "web")]
-    let (site, worker, own_url) = match &args.listen {
-        None => (None, worker, own_url),
-        Some(address) => {
-            let site = super::serve::Site::bind(&client, address).await?;
+    let site = match &args.listen {
+        Some(address) => Some(super::serve::Site::bind(address).await?),
+        None => None,
+    };
+    #[cfg(feature = "web")]
+    let own_url = site.as_ref().map(|site| site.url.clone());
+    #[cfg(not(feature = "web"))]
+    let own_url = None::<String>;
+    let max_time = batch.max_time.map(|time| time.0);
+    let most = max_time.or(batch.until_empty.then_some(BATCH_WAITS)).unwrap_or(Duration::MAX);
+    let Some(client) =
+        wait_for_store(async || app.connect().await, signals, most, own_url.as_deref()).await?
+    else {
+        return Ok(());
+    };
+    let time_left = max_time.map_or(Duration::MAX, |time| time.saturating_sub(waiting_since.elapsed()));
+
+    let worker = setup.apply(client.worker())?;
+    #[cfg(feature = "web")]
+    let worker = match &site {
+        None => worker,
+        Some(site) => {
+            let dashboard = site.dashboard(&client)?;
+            let worker = dashboard.measure(worker);
+            site.show(dashboard);
             note(format_args!("The dashboard is at {}", site.link));
-            let (worker, url) = (site.dashboard.measure(worker), site.url.clone());
-            // A link to `serve` outlasts a worker.
-            (Some(site), worker, app.file.config.dashboard.listen.is_none().then_some(url))
+            worker
         }
     };
+    // A link to `serve` outlasts a worker.
+    let own_url = own_url.filter(|_| app.file.config.dashboard.listen.is_none());
     let worker = alerts::build(&app.file, own_url.as_deref())?.into_iter().fold(worker, Worker::alert);
     worker.check()?;
     if let Some((queue, input)) = input {
-        input.send(&client, queue, &setup.targets.join("\n"), batch.again).await?;
+        let handlers = setup.targets.join("\n");
+        let sent =
+            signals.first().run_until_cancelled(input.send(&client, queue, &handlers, batch.again)).await;
+        sent.unwrap_or_else(|| {
+            bail!("stopped while sending the input; run the command again, without --again, to go on")
+        })?;
     }
 
     let start = Instant::now();
-    let shutdown = tokio::time::sleep(batch.max_time.map_or(Duration::MAX, |time| time.0));
-    let work = worker.run_until_signal_or(shutdown);
-    #[cfg(feature = "web")]
-    let work = async {
-        match site {
-            Some(site) => site.serve_during(work).await,
-            None => work.await,
-        }
-    };
+    let bar = (batch.until_empty && std::io::stderr().is_terminal()).then(Bar::start);
     let summary = tokio::select! {
-        summary = work => summary?,
-        never = show_progress(&client, &setup.queues), if batch.until_empty && std::io::stderr().is_terminal() => match never {},
+        summary = worker.run_with_signals(signals, tokio::time::sleep(time_left)) => summary,
+        never = show_progress(&client, &setup.queues, bar.as_ref()) => match never {},
     };
+    if let Some(bar) = bar {
+        bar.clear().await;
+    }
+    #[cfg(feature = "web")]
+    if let Some(site) = site {
+        site.close().await;
+    }
+    let summary = summary?;
     let took = start.elapsed();
     let is_batch = batch.until_empty || batch.fail_on_dead;
     let Totals { left, dead, .. } =
@@ -138,16 +169,44 @@ async fn totals(client: &Client, queues: &BTreeSet<String>) -> Result<Totals> {
     Ok(totals)
 }
 
-async fn show_progress(client: &Client, queues: &BTreeSet<String>) -> std::convert::Infallible {
-    let (bar, mut ended_before) = (progress("working", Some(0)), None);
+async fn show_progress(
+    client: &Client,
+    queues: &BTreeSet<String>,
+    bar: Option<&Bar>,
+) -> std::convert::Infallible {
+    let Some(bar) = bar else { return std::future::pending().await };
     loop {
         // The worker logs it if the store is down.
-        if let Ok(Totals { left, ended, dead }) = totals(client, queues).await {
-            let ended = ended.saturating_sub(*ended_before.get_or_insert(ended));
-            bar.set_length(ended + left);
-            bar.set_position(ended);
-            bar.set_message(format!("({} dead)", number(dead)));
+        if let Ok(totals) = totals(client, queues).await {
+            let _ = bar.updates.try_send(totals);
         }
         tokio::time::sleep(Duration::from_millis(250)).await;
+    }
+}
+
+/// A progress bar. It is drawn on a thread of its own, since a terminal can be paused.
+struct Bar {
+    updates: mpsc::Sender<Totals>,
+    drawing: JoinHandle<()>,
+}
+
+impl Bar {
+    fn start() -> Self {
+        let (updates, mut received) = mpsc::channel(1);
+        let drawing = tokio::task::spawn_blocking(move || {
+            let (bar, mut ended_before) = (progress("working", Some(0)), None);
+            while let Some(Totals { left, ended, dead }) = received.blocking_recv() {
+                let ended = ended.saturating_sub(*ended_before.get_or_insert(ended));
+                bar.set_length(ended + left);
+                bar.set_position(ended);
+                bar.set_message(format!("({} dead)", number(dead)));
+            }
+        });
+        Self { updates, drawing }
+    }
+
+    async fn clear(self) {
+        drop(self.updates);
+        let _ = tokio::time::timeout(Duration::from_secs(1), self.drawing).await;
     }
 }

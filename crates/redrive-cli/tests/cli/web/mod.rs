@@ -5,6 +5,8 @@ mod alerts;
 mod api;
 mod browser;
 mod limits;
+#[cfg(all(feature = "postgres", feature = "redis"))]
+mod startup;
 
 use redrive_testbed::TestStore;
 use reqwest::header::HeaderMap;
