@@ -13,7 +13,7 @@ spec:
     metadata:
       labels: { app: redrive }
     spec:
-      # The grace period of 25 s, 4 s to record results, and some to spare.
+      # The grace period of 25 s, 4 s to end handlers and record results, and some to spare.
       terminationGracePeriodSeconds: 35
       containers:
         - name: worker
