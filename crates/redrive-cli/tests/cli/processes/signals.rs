@@ -32,8 +32,12 @@ fn each_platforms_stop_signal_is_graceful() {
 fn a_signal_that_arrives_twice_counts_once() {
     let on = TestStore::sqlite();
     on.ok("send job");
-    // The handler sends them, so that they come close together, and then outlasts a cut.
-    let line = "work --exec 'for n in 1 2 3; do kill $PPID; sleep 0.01; done; sleep 1'";
+    // The handler sends them, so that they come close together. It then runs on, unless it is cut off.
+    on.write(
+        "h.py",
+        "import os, time\nfor pause in 0.02, 0.02, 1: os.kill(os.getppid(), 15); time.sleep(pause)",
+    );
+    let line = "work --exec 'exec python3 h.py'";
     assert_eq!(on.json(line)["done"], 1);
 }
 
