@@ -55,6 +55,8 @@ pub mod handler;
 pub mod limits;
 mod log;
 mod message;
+#[doc(hidden)]
+pub mod os;
 #[cfg(feature = "postgres")]
 pub mod postgres;
 mod rate;

@@ -70,6 +70,7 @@ pub(crate) struct Handler {
     pub(crate) max_replays: Option<u32>,
     pub(crate) env: BTreeMap<String, String>,
     pub(crate) recycle_after: Option<u64>,
+    pub(crate) start_timeout: Option<Span>,
     pub(crate) method: Option<String>,
     pub(crate) headers: BTreeMap<String, String>,
     pub(crate) secret: Option<String>,

@@ -22,6 +22,7 @@ mod limits;
     feature = "web"
 ))]
 mod manual;
+mod processes;
 mod rig;
 #[cfg(all(feature = "postgres", feature = "redis"))]
 mod servers;

@@ -34,6 +34,7 @@ use self::metrics::Durations;
 use self::problem::Problem;
 use self::tokens::Tokens;
 use crate::store::NO_QUEUE;
+use crate::worker::Health;
 use crate::{Client, Result, Worker};
 
 /// Serves a store to people and programs that have a token. Only `/livez` and `/readyz` are open.
@@ -43,6 +44,7 @@ pub struct Dashboard {
     tokens: Tokens,
     durations: Durations,
     actions: Actions,
+    health: Health,
 }
 
 type App = State<Arc<Dashboard>>;
@@ -55,6 +57,7 @@ impl Dashboard {
             tokens: Tokens::new(token)?,
             durations: Durations::new(),
             actions: Actions::default(),
+            health: Health::default(),
         })
     }
 
@@ -63,9 +66,9 @@ impl Dashboard {
         Ok(Self { tokens: self.tokens.with_reader(token)?, ..self })
     }
 
-    /// Has the worker's attempts timed, for `/metrics`.
+    /// Has the worker's attempts timed, for `/metrics`, and has `/livez` fail while it is stuck.
     pub fn measure(&self, worker: Worker) -> Worker {
-        self.durations.measure(worker)
+        self.durations.measure(worker).report_to(&self.health)
     }
 
     /// The router, to serve or to nest under a path. If the server provides
@@ -79,9 +82,16 @@ impl Dashboard {
             .fallback(unknown)
             .method_not_allowed_fallback(wrong_method)
             .layer(middleware::from_fn_with_state(app.clone(), access::guard))
-            .route("/livez", get(async || "live\n"))
+            .route("/livez", get(live))
             .route("/readyz", get(ready))
             .with_state(app)
+    }
+}
+
+async fn live(app: App) -> (StatusCode, &'static str) {
+    match app.health.is_stuck() {
+        false => (StatusCode::OK, "live\n"),
+        true => (StatusCode::SERVICE_UNAVAILABLE, "the worker is stuck; see its log\n"),
     }
 }
 

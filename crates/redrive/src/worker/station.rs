@@ -176,7 +176,7 @@ impl Station {
         let most = if has_probe { state.busy + 1 } else { self.slots(state) };
         while state.runners < most.min(state.busy + state.buffer.len()) {
             state.runners += 1;
-            tokio::spawn(self.clone().runner());
+            self.engine.spawn("a runner", self.clone().runner());
         }
     }
 

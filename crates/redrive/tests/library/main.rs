@@ -5,6 +5,7 @@ mod flow;
 mod harness;
 mod leases;
 mod outcomes;
+mod panics;
 mod sending;
 #[cfg(feature = "postgres")]
 mod transactions;

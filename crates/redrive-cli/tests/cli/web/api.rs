@@ -118,7 +118,7 @@ fn letters_are_listed_replayed_and_deleted_and_the_log_says_by_whom(on: &TestSto
 }
 
 fn a_waiting_message_runs_now_or_is_cancelled(on: &TestStore) {
-    let site = Site::start(on, "work --exec 'echo ran $(cat); exit 1' --delay 1h");
+    let site = Site::start(on, "work --exec 'echo ran $(cat); echo no >&2; exit 1' --delay 1h");
     let ids = [1, 2].map(|number| {
         site.post("/api/messages", json!({ "type": "t", "payload": number })).json()["id"].clone()
     });
