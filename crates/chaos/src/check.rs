@@ -87,7 +87,11 @@ impl Checker<'_> {
         }
         let mut due = runs.first().map_or(0, |run| run.not_before);
         for runs in steps {
-            if runs[0].start < due && (runs[0].step.replays == 0) {
+            // A clock that is set forward cuts every wait short.
+            let was_cut_short = self.faults.iter().any(|fault| {
+                fault.kind == Kind::ClockStep && runs[0].start >= fault.from && due < fault.to + NEAR
+            });
+            if runs[0].start < due && runs[0].step.replays == 0 && !was_cut_short {
                 self.note("early", (due, runs[0]));
             }
             due = runs.iter().filter_map(|run| run.end).min().unwrap_or(0) + RETRY_DELAY.as_micros() as u64;

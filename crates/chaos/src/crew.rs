@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use redrive_testbed::Proxy;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, prlimit};
 
 use crate::broker::Broker;
+use crate::log::{Stall, pipe_to};
 use crate::script::Script;
 use crate::worker::Orders;
 
@@ -20,6 +21,7 @@ pub(crate) struct Crew {
     script: Script,
     hired: u32,
     pub(crate) posts: Vec<Post>,
+    pub(crate) stall: Stall,
     quitters: Vec<u32>,
 }
 
@@ -33,8 +35,14 @@ pub(crate) struct Post {
 
 impl Crew {
     pub(crate) fn start(folder: &Path, script: Script, store: &str, broker: Option<&Broker>) -> Result<Self> {
-        let mut crew =
-            Self { folder: folder.into(), script, hired: 0, posts: Vec::new(), quitters: Vec::new() };
+        let mut crew = Self {
+            folder: folder.into(),
+            script,
+            hired: 0,
+            posts: Vec::new(),
+            stall: Stall::default(),
+            quitters: Vec::new(),
+        };
         for at in 0..WORKERS {
             let mut proxies = Vec::new();
             let mut by_proxy = |url: &str| {
@@ -64,7 +72,8 @@ impl Crew {
         let child = Command::new(std::env::current_exe()?)
             .arg("--work")
             .arg(path)
-            .stderr(File::create(&log)?)
+            .stdout(pipe_to(File::create("/dev/null")?, &self.stall)?)
+            .stderr(pipe_to(File::create(&log)?, &self.stall)?)
             .spawn()?;
         post.worker = Some((worker, child));
         let began = Instant::now();
@@ -94,6 +103,16 @@ impl Crew {
 impl Post {
     pub(crate) fn worker(&self) -> Option<u32> {
         self.worker.as_ref().map(|(worker, _)| *worker)
+    }
+
+    /// Limits the files that its worker can open from now on. `None` lifts that.
+    pub(crate) fn limit_files(&self, most: Option<u64>) -> Result<()> {
+        let usual = getrlimit(Resource::Nofile);
+        let limit = Rlimit { current: most.or(usual.current), ..usual };
+        let set = |(_, child): &(_, Child)| {
+            prlimit(Some(Pid::from_child(child)), Resource::Nofile, limit).map(drop)
+        };
+        Ok(self.worker.iter().try_for_each(set)?)
     }
 
     pub(crate) fn signal(&self, signal: Signal) -> Result<()> {

@@ -1,5 +1,6 @@
 //! The faults. They come at points of progress, so a slow machine has as many as a fast one.
 
+use std::path::Path;
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -8,13 +9,14 @@ use clap::ValueEnum;
 use rand::rngs::ChaCha8Rng;
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
-use redrive_testbed::{Proxy, TestStore};
+use redrive_testbed::{Proxy, TestStore, step_clock};
 use rustix::process::Signal;
 
 use crate::Args;
 use crate::broker::Broker;
 use crate::crew::{Crew, WORKERS};
 use crate::disk::Disk;
+use crate::probe::Probe;
 use crate::record::now;
 use crate::traffic::Traffic;
 use crate::worker::LEASE;
@@ -35,6 +37,14 @@ pub(crate) enum Kind {
     BrokerOutage,
     /// The store's disk has no room for a while
     FullDisk,
+    /// Nobody reads the workers' output, while handlers print more than they can hold
+    StalledLog,
+    /// Every connection carries 20 Mbit/s, and a message of 16 MiB has to cross
+    SlowLink,
+    /// The machine's clock is set back an hour, and later forward again
+    ClockStep,
+    /// No worker can open a file or a connection
+    NoFiles,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -51,6 +61,9 @@ pub(crate) struct Scene<'a> {
     pub(crate) store: &'a TestStore,
     pub(crate) broker: Option<&'a Broker>,
     pub(crate) disk: Option<&'a Disk>,
+    pub(crate) probe: Probe<'a>,
+    /// The file that sets the clock of this process, and of all that it has started.
+    pub(crate) clock: &'a Path,
 }
 
 impl Scene<'_> {
@@ -79,7 +92,7 @@ impl Scene<'_> {
 
     fn allows(&self, kind: Kind) -> bool {
         match kind {
-            Kind::Cut | Kind::Silence => !self.crew.posts[0].proxies.is_empty(),
+            Kind::Cut | Kind::Silence | Kind::SlowLink => !self.crew.posts[0].proxies.is_empty(),
             Kind::BrokerOutage => self.broker.is_some_and(Broker::can_restart),
             _ => true,
         }
@@ -107,6 +120,33 @@ impl Scene<'_> {
                 self.disk.map_or(Ok(()), |disk| disk.fill().map(|()| sleep(length)).and(disk.make_room()))?;
                 // A server that cannot write its log ends.
                 drop(self.store.outage());
+            }
+            Kind::StalledLog => {
+                let _stalled = self.crew.stall.write();
+                self.probe.send(6 << 20)?;
+                self.probe.expect_done("a stalled log")?;
+            }
+            Kind::SlowLink => {
+                let proxies = || self.crew.posts.iter().flat_map(|post| &post.proxies);
+                proxies().for_each(|proxy| proxy.throttle(20_000_000));
+                self.probe.send(16 << 20)?;
+                self.probe.expect_done("a slow link")?;
+                proxies().for_each(|proxy| proxy.throttle(0));
+            }
+            Kind::ClockStep => {
+                self.probe.set_paused(true)?;
+                self.probe.send(1)?;
+                step_clock(self.clock, -3600);
+                self.probe.set_paused(false)?;
+                self.probe.expect_done("a clock step")?;
+                step_clock(self.clock, 0);
+            }
+            Kind::NoFiles => {
+                self.crew.posts.iter().try_for_each(|post| post.limit_files(Some(0)))?;
+                self.probe.send(1)?;
+                sleep(length);
+                self.crew.posts.iter().try_for_each(|post| post.limit_files(None))?;
+                self.probe.expect_done("a shortage of files")?;
             }
         }
         Ok(Fault { kind, victim, from, to: now() })

@@ -8,25 +8,28 @@ mod check;
 mod crew;
 mod disk;
 mod faults;
+mod log;
 mod plant;
+mod probe;
 mod record;
 mod script;
 mod traffic;
 mod worker;
 
-use std::path::PathBuf;
-use std::process::ExitCode;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
-use redrive_testbed::TestStore;
+use redrive_testbed::{SteppedClock, TestStore};
 use tokio::runtime::Runtime;
 
 use crate::broker::Broker;
 use crate::crew::Crew;
 use crate::disk::Disk;
 use crate::faults::{Kind, Scene};
+use crate::probe::Probe;
 use crate::script::Script;
 use crate::traffic::Traffic;
 
@@ -82,15 +85,21 @@ fn main() -> Result<ExitCode> {
     if let Some(orders) = &args.work {
         return runtime.block_on(worker::run(orders)).map(|()| ExitCode::SUCCESS);
     }
+    // It runs itself again on a clock that it can set, which every server and worker then inherits.
+    let Some(clock) = std::env::var_os("STEPPED_CLOCK") else {
+        let (clock, mut again) = (SteppedClock::build(), Command::new(std::env::current_exe()?));
+        let status = again.args(std::env::args_os().skip(1)).envs(clock.env()).status()?;
+        return Ok(if status.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE });
+    };
     let mut all_kept = true;
     for &target in if args.targets.is_empty() { Target::value_variants() } else { &args.targets } {
-        all_kept &= run(target, &args, &runtime)?;
+        all_kept &= run(target, &args, &runtime, clock.as_ref())?;
     }
     Ok(if all_kept { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 /// Returns whether every promise was kept.
-fn run(target: Target, args: &Args, runtime: &Runtime) -> Result<bool> {
+fn run(target: Target, args: &Args, runtime: &Runtime, clock: &Path) -> Result<bool> {
     let (folder, began) = (tempfile::Builder::new().prefix("redrive-chaos-").tempdir()?, Instant::now());
     let broker = Broker::start(target, runtime)?;
     let messages = if target == Target::Sqs { (args.messages / 500).max(300) } else { args.messages };
@@ -112,13 +121,15 @@ fn run(target: Target, args: &Args, runtime: &Runtime) -> Result<bool> {
     let crew = Crew::start(folder.path(), script, store.url(), broker.as_ref())?;
     let traffic =
         Traffic::start(runtime, &client, script, broker.as_ref(), Duration::from_secs(args.patience))?;
-    let mut scene = Scene { crew, store: &store, broker: broker.as_ref(), disk: disk.as_ref() };
+    let probe = Probe::new(&client, runtime);
+    let mut scene = Scene { crew, store: &store, broker: broker.as_ref(), disk: disk.as_ref(), probe, clock };
     let faults = scene.play(args, &traffic)?;
     let outcome = runtime.block_on(traffic.finish())?;
     let quitters = scene.crew.dismiss()?;
 
     let mut report = check::check(script, &record::read(folder.path())?, &faults, &outcome);
     report.broken.extend(quitters.into_iter().map(|worker| format!("worker {worker} ended by itself")));
+    report.broken.append(&mut scene.probe.failures);
     println!("{target:?}, seed {}, {} s: {report}", args.seed, began.elapsed().as_secs());
     if !report.broken.is_empty() {
         std::fs::write(folder.path().join("faults"), format!("{faults:#?}"))?;

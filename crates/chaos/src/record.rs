@@ -4,17 +4,18 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::Write;
 use std::path::Path;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::Result;
 use redrive::Id;
+use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
 use crate::script::{Step, Task};
 
-/// Microseconds on this machine's clock, which the stores also go by.
+/// Microseconds on the machine's monotonic clock, which all its processes share and no fault sets.
 pub(crate) fn now() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64
+    let now = clock_gettime(ClockId::Monotonic);
+    now.tv_sec as u64 * 1_000_000 + now.tv_nsec as u64 / 1000
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]

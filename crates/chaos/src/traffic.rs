@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use redrive::broker::Destination;
 use redrive::dead::Replay;
-use redrive::stats::QueueStats;
-use redrive::{Client, Filter, NewMessage, Reason};
+use redrive::stats::{QueueStats, Stats};
+use redrive::{Client, DEFAULT_QUEUE, Filter, NewMessage, Reason};
 use tokio::runtime::Runtime;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
@@ -71,15 +71,20 @@ impl Traffic {
     pub(crate) async fn finish(self) -> Result<Outcome> {
         self.watching.await?;
         [self.sending, self.replaying].iter().for_each(JoinHandle::abort);
-        let (mut letters, mut dead) = (self.client.dead(Filter::all()).await?.letters(), Vec::new());
+        let (mut letters, mut dead) =
+            (self.client.dead(Filter::all().queue(DEFAULT_QUEUE)).await?.letters(), Vec::new());
         while let Some(letter) = letters.next().await? {
             let ((number, _), handler) =
                 (letter.message.json::<(u32, u64)>()?, letter.handler.unwrap_or_default());
             dead.push(Task { number, handler: handler.parse()? });
         }
         dead.sort();
-        Ok(Outcome { counts: self.client.stats().await?.queues.swap_remove(0), dead })
+        Ok(Outcome { counts: main_queue(self.client.stats().await?).context("the queue is gone")?, dead })
     }
+}
+
+fn main_queue(stats: Stats) -> Option<QueueStats> {
+    stats.queues.into_iter().find(|queue| queue.name == DEFAULT_QUEUE)
 }
 
 async fn send(
@@ -120,7 +125,7 @@ async fn send(
 async fn replay(client: Client) {
     loop {
         sleep(5 * PAUSE).await;
-        if let Ok(letters) = client.dead(Filter::all().reason(Reason::Exhausted)).await {
+        if let Ok(letters) = client.dead(Filter::all().queue(DEFAULT_QUEUE).reason(Reason::Exhausted)).await {
             let _ = letters.replay(Replay::new()).await;
         }
     }
@@ -132,7 +137,7 @@ async fn keep_watch(client: Client, script: Script, report: watch::Sender<f64>, 
     let (mut moved, mut is_idle) = (Instant::now(), false);
     while moved.elapsed() < if is_idle && *report.borrow() >= 1.0 { 10 * PAUSE } else { patience } {
         sleep(PAUSE / 5).await;
-        let Some(queue) = client.stats().await.ok().and_then(|mut stats| stats.queues.pop()) else {
+        let Some(queue) = client.stats().await.ok().and_then(main_queue) else {
             continue;
         };
         is_idle = queue.waiting + queue.ready + queue.running == 0;

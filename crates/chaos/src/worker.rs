@@ -24,8 +24,22 @@ pub(crate) struct Orders {
     pub(crate) source: Option<String>,
 }
 
+/// Writes as the binary does.
+struct Stderr;
+
+impl std::io::Write for Stderr {
+    fn write(&mut self, line: &[u8]) -> std::io::Result<usize> {
+        redrive::os::stdio::STDERR.write(line);
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
 pub(crate) async fn run(path: &Path) -> Result<()> {
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_ansi(false).init();
+    tracing_subscriber::fmt().with_writer(|| Stderr).with_ansi(false).init();
     let orders: Orders = serde_json::from_slice(&std::fs::read(path)?)?;
     let record = File::options().create(true).append(true).open(path.with_extension("record"))?;
     let shared = Arc::new((orders, record));
@@ -39,6 +53,7 @@ pub(crate) async fn run(path: &Path) -> Result<()> {
     let worker = redrive::open(&orders.store).await?.worker().lease(LEASE).concurrency(64);
     let worker = worker.retry(Retry::fixed(RETRY_DELAY).jitter(Jitter::None).attempts(ATTEMPTS));
     let worker = orders.source.iter().fold(worker, |worker, url| worker.source(Source::new("chaos", url)));
+    let worker = crate::probe::serve(worker);
     worker.handle(handler(0, &["for-1", "for-2"])).handle(handler(1, &["for-2"])).run().await?;
     Ok(())
 }

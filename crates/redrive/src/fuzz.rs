@@ -54,8 +54,9 @@ pub fn line(data: &[u8]) {
         let _ = letter.check().map(|()| letter.into_entry());
     }
     let _ = (text.parse::<Span>(), text.parse::<At>(), text.parse::<Since>(), text.parse::<Spread>());
-    let _ =
-        text.parse::<PerTime>().map(|PerTime(rate)| rate.check().map(|()| rate.next(rate.spent_to(0.0, 0))));
+    let _ = text
+        .parse::<PerTime>()
+        .map(|PerTime(rate)| rate.check().map(|()| rate.allowance(1, Default::default()).next(0.0)));
 }
 
 #[cfg(test)]

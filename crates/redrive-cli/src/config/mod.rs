@@ -45,6 +45,7 @@ pub(crate) struct Worker {
 pub(crate) struct Queue {
     pub(crate) concurrency: Option<usize>,
     pub(crate) rate: Option<PerTime>,
+    pub(crate) burst: Option<u32>,
     #[serde(deserialize_with = "switch_or_table")]
     pub(crate) breaker: Option<Breaker>,
 }

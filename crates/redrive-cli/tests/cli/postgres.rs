@@ -137,3 +137,24 @@ fn dead_rows_of_the_inbox_are_not_read_again_and_a_late_commit_is() {
     assert_eq!(drain(), 1);
     assert!(entries_read() - before < 20_000, "one look through the whole inbox would read this many");
 }
+
+#[test]
+#[ignore = "needs a server: run scripts/test"]
+fn a_worker_that_can_renew_but_not_work_lets_go() {
+    let on = TestStore::postgres();
+    on.ok("send job 1");
+    sql(
+        on.url(),
+        &format!(
+            "CREATE ROLE limited LOGIN PASSWORD '{}'; GRANT USAGE ON SCHEMA redrive TO limited;
+         GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA redrive TO limited;
+         REVOKE EXECUTE ON FUNCTION redrive.fetch_lease FROM PUBLIC",
+            redrive_testbed::PASSWORD
+        ),
+    );
+    let stuck = on.start(&format!("work --exec true --lease 1s --store {}?user=limited", on.url()));
+    stuck.wait_for("letting its leases run out", 1);
+    stuck.wait_for("took back the messages", 1);
+    drop(stuck);
+    assert_eq!(on.json("work --exec true --until-empty")["done"], 1);
+}

@@ -10,6 +10,7 @@ use crate::rig::*;
 
 on_every_store!([postgres, redis]
     a_wrong_url_gets_one_clear_line,
+    a_worker_that_is_refused_does_not_wait,
     namespaces_do_not_meet,
     a_worker_resumes_after_restarts_and_silence,
     a_workers_own_clock_does_not_matter,
@@ -70,6 +71,14 @@ fn a_wrong_url_gets_one_clear_line(on: &TestStore) {
     fails(format!("{}?namespace=a;b", on.url()), 2, "namespace is not valid");
     let _outage = on.outage();
     fails(on.url().into(), 1, "check that the server is up");
+}
+
+fn a_worker_that_is_refused_does_not_wait(on: &TestStore) {
+    for url in [on.url().replace(PASSWORD, "wrong"), on.url().replace(&format!(":{PASSWORD}"), "")] {
+        let worker = on.start(&format!("work --exec true --store {url}"));
+        worker.wait_for("password", 1);
+        assert_eq!(worker.exit_code(), Some(1));
+    }
 }
 
 fn namespaces_do_not_meet(on: &TestStore) {

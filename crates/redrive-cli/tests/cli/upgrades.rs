@@ -168,6 +168,28 @@ fn an_upgrade_needs_the_owner_waits_for_open_sends_and_keeps_grants() {
     assert_eq!(on.json("migrate")["replaced_functions"], false);
 }
 
+#[test]
+fn a_record_of_a_newer_version_is_left_as_it_is() {
+    let on = TestStore::sqlite();
+    let sqlite = |statement: &str| {
+        let script = "import sqlite3, sys; print(sqlite3.connect('store.db', isolation_level=None).execute(sys.argv[1]).fetchall())";
+        run(Command::new("python3").args(["-c", script, statement]).current_dir(on.folder())).stdout
+    };
+    on.send_numbers(3, "");
+    // Taking back the messages of a dead worker rewrites their progress too.
+    let crashing = on.start("work --exec 'echo holding; sleep 600' --concurrency 2 --lease 1s");
+    crashing.wait_for("holding", 2);
+    drop(crashing);
+    sqlite("UPDATE messages SET body = x'6301' WHERE seq = (SELECT min(seq) FROM messages)");
+    sqlite("INSERT INTO progress SELECT min(seq) + 1, x'6302' FROM messages");
+
+    on.fails("work --exec 'echo $(cat) >> runs' --until-empty --lease 1s", 1, "written by a newer Redrive");
+    assert_eq!((numbers_run(&on), on.counts()), (vec![2], [2, 0, 0, 0, 1]));
+    on.fails("cancel --all --yes", 1, "upgrade Redrive");
+    let records = sqlite("SELECT hex(body), hex(progress) FROM messages JOIN progress USING (seq)");
+    assert!(records.contains("[('6301', ") && records.contains(", '6302')]"), "{records}");
+}
+
 fn a_worker_stops_when_its_store_gets_a_newer_format(on: &TestStore) {
     on.send_numbers(2, "");
     let worker = on.start("work --concurrency 1 --exec 'echo $(cat) >> runs; echo holding; until [ -e go ]; do sleep 0.05; done'");

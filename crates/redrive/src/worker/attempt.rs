@@ -16,7 +16,7 @@ use super::engine::Hold;
 use super::routes::Bound;
 use super::station::Station;
 use crate::handler::{Attempted, NotStarted, Timer, Verb};
-use crate::message::{Died, Progress, Record};
+use crate::message::{Died, Progress, Record, Undo};
 use crate::retry::{Decision, Tried};
 use crate::store::{Settlement, Stored, Verdict};
 use crate::text::{clean_error, clean_kind};
@@ -114,6 +114,10 @@ impl Station {
     }
 
     async fn run_job(self: &Arc<Self>, job: Job, began: Instant) -> (Option<Report>, Sign) {
+        if let Err(error) = Record::check_version(&job.stored) {
+            let verdict = self.engine.unreadable.put_off(&self.queue, &job.stored, error);
+            return (Some(job.report(verdict, Event::None)), Sign::Nothing);
+        }
         let record = Record::read_alive(&self.queue, &job.stored);
         if (ALONE_AFTER..DEAD_AFTER).contains(&record.progress.crashes)
             && self.routes.of(&record.message, record.progress.handler.as_deref()).len() == 1
@@ -160,6 +164,8 @@ impl Station {
             let reason = if progress.crashes >= DEAD_AFTER { Reason::Crashed } else { Reason::Expired };
             let last = progress.history.last().map(|last| (last.error_kind.clone(), last.error.clone()));
             let error = last.unwrap_or_else(|| ("expired".into(), "the deadline passed".into()));
+            let undo = Undo { failed_at: Some(job.store_time(began)), ..Undo::default() };
+            let progress = Progress { undo, ..progress };
             return conclude(ctx, handler, progress, Decision::Dead(reason), error, Sign::Nothing);
         }
         if !self.engine.reserve_attempt() {

@@ -19,6 +19,7 @@ use super::call::panic_text;
 use super::log::Log;
 use super::progress::Pulse;
 use super::shortage::Shortage;
+use super::unreadable::Unreadable;
 use crate::error::{Error, Result, require};
 use crate::handler::Shared;
 use crate::store::{Lease, Store, Token};
@@ -72,6 +73,7 @@ pub(super) struct Engine {
     pub(super) log: Log,
     pub(super) pulse: Pulse,
     pub(super) shortage: Shortage,
+    pub(super) unreadable: Unreadable,
     pub(super) summary: Mutex<Summary>,
     pub(super) error: Mutex<Option<Error>>,
     holds: Mutex<Vec<Weak<Hold>>>,
@@ -107,6 +109,7 @@ impl Engine {
             log: Log::default(),
             pulse: Pulse::default(),
             shortage: Shortage::default(),
+            unreadable: Unreadable::default(),
             attempts_ended: AtomicU64::new(0),
             summary: Mutex::default(),
             error: Mutex::default(),

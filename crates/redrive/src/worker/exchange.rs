@@ -125,7 +125,7 @@ impl Station {
         let claim = (plan.room > 0).then(|| Claim {
             lease: self.engine.new_lease(),
             count: plan.room,
-            rate: self.rate.map(|rate| rate.allowance(1, self.link.lock().round_trip)),
+            rate: self.rate.map(|rate| rate.allowance(self.burst, self.link.lock().round_trip)),
             skip: plan.probe.unwrap_or(0),
         });
         let hold = claim.as_ref().map(|claim| self.engine.hold(&self.queue, claim.lease.token));
@@ -147,9 +147,9 @@ impl Station {
 
     fn note_reply(&self, asked: Instant, reply: &Exchanged) {
         // On a clock that a test moves, an exchange takes no time.
-        if self.engine.shared.client.clock.manual_now().is_none()
-            && let Some(step) = self.link.lock().answered(asked, reply.now)
-        {
+        let asked = self.engine.shared.client.clock.manual_now().map_or(asked, |_| Instant::now());
+        let step = self.link.lock().answered(asked, reply.now);
+        if let Some(step) = step {
             tracing::warn!(
                 queue = &*self.queue,
                 by = span(step),
@@ -168,7 +168,7 @@ impl Station {
             Some(FollowUp { settlement, queue: copy::queue_of(&self.queue), entry })
         });
         let exchange = Arc::new(Exchange { settle, follow_ups: follow_ups.collect(), claim });
-        let mut wait = Duration::ZERO;
+        let (mut wait, began) = (Duration::ZERO, Instant::now());
         let reply = loop {
             let record = engine.store().exchange(&self.queue, exchange.clone());
             let asked = Instant::now();
@@ -183,6 +183,13 @@ impl Station {
             // With nothing to record, a shutdown need not wait for the store.
             if exchange.settle.is_empty() && engine.stopping.is_cancelled() {
                 return Some(Exchanged::default());
+            }
+            if began.elapsed() > engine.settings.lease {
+                let is_store_up =
+                    engine.abandon.run_until_cancelled(engine.store().now(&self.queue)).await?.is_ok();
+                if self.link.lock().failed(is_store_up) {
+                    tracing::error!(queue = &*self.queue, %error, "the store is up, but this worker cannot work the queue; letting its leases run out");
+                }
             }
             wait = (wait * 2).max(Duration::from_millis(20)).min(engine.settings.lease / 4).min(2 * POLL);
             engine.abandon.run_until_cancelled(sleep(wait.mul_f64(rand::random_range(0.5..1.0)))).await?;
@@ -199,7 +206,7 @@ impl Station {
             }
             engine.log.recorded(event);
         }
-        if reply.empty {
+        if reply.empty || engine.unreadable.count(&self.queue) > 0 {
             engine.emptied.notify_one();
         }
         Some(reply)

@@ -14,10 +14,11 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::alone::after_crash;
-use super::engine::Engine;
+use super::engine::{Engine, Hold};
 use super::progress::{Health, keep_watching};
 use super::sources::Sources;
 use super::station::Station;
+use crate::message::Progress;
 use crate::stats::WorkerStats;
 use crate::store::{Exchange, Settlement, Store, Token, Verdict};
 use crate::time::micros;
@@ -96,7 +97,10 @@ impl Keeper {
         if store.announce(self.token, info, micros(self.engine.settings.lease)).await?
             && !self.engine.shutdown.is_cancelled()
         {
-            tracing::info!("told to stop");
+            match store.known_versions().await {
+                Err(too_new @ Error::Refused(_)) => self.engine.fail(too_new),
+                _ => tracing::info!("told to stop"),
+            }
             self.engine.shutdown.cancel();
         }
         Ok(())
@@ -104,7 +108,11 @@ impl Keeper {
 
     async fn renew(&self, store: &dyn Store) -> Result<()> {
         let mut queues: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for hold in self.engine.holds().into_iter().filter(|hold| !hold.is_let_go.load(Ordering::Relaxed)) {
+        let stuck = Vec::from_iter(self.stations.iter().filter(|station| station.link.lock().is_stuck));
+        let is_kept = |hold: &Arc<Hold>| {
+            !hold.is_let_go.load(Ordering::Relaxed) && stuck.iter().all(|station| station.queue != hold.queue)
+        };
+        for hold in self.engine.holds().into_iter().filter(is_kept) {
             // Read before asking: a claim that is still on its way is missing, but not lost.
             queues.entry(hold.queue.clone()).or_default().push((hold.granted.load(Ordering::SeqCst), hold));
         }
@@ -138,12 +146,14 @@ impl Keeper {
             let (token, abandoned) = (lease.token, store.recover(queue, lease).await?);
             let Some(first) = abandoned.first() else { return Ok(()) };
             let now = store.now(queue).await?;
-            let settle = abandoned.iter().map(|message| Settlement {
-                lease: token,
-                seq: message.seq,
-                verdict: Verdict::Return { progress: Some(after_crash(message, now).encode()) },
+            let settle = abandoned.iter().map(|message| {
+                let is_readable = !Progress::is_newer(message.progress.as_deref());
+                let progress = is_readable.then(|| after_crash(message, now).encode());
+                Settlement { lease: token, seq: message.seq, verdict: Verdict::Return { progress } }
             });
-            store.exchange(queue, Arc::new(Exchange { settle: settle.collect(), claim: None })).await?;
+            store
+                .exchange(queue, Arc::new(Exchange { settle: settle.collect(), ..Exchange::default() }))
+                .await?;
             tracing::warn!(
                 queue,
                 messages = abandoned.len(),

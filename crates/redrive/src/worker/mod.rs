@@ -23,6 +23,7 @@ mod schedule;
 mod shortage;
 mod sources;
 mod station;
+mod unreadable;
 
 use std::any::{Any, TypeId};
 use std::sync::Arc;
@@ -85,13 +86,14 @@ pub struct Queue {
     name: String,
     concurrency: Option<usize>,
     rate: Option<Rate>,
+    burst: Option<u32>,
     breaker: Option<Breaker>,
 }
 
 impl Queue {
     /// The queue of this name, with no rate and no breaker.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), concurrency: None, rate: None, breaker: None }
+        Self { name: name.into(), concurrency: None, rate: None, burst: None, breaker: None }
     }
 
     /// Sets how many of its attempts this worker runs at once.
@@ -99,10 +101,16 @@ impl Queue {
         Self { concurrency: Some(attempts), ..self }
     }
 
-    /// Limits how fast attempts start, across all workers that set it. It allows a burst of one
-    /// second's worth, then spreads them evenly.
+    /// Limits how fast attempts start, across all workers that set it. They are spread evenly, so
+    /// that no period has more than the rate.
     pub fn rate(self, rate: Rate) -> Self {
         Self { rate: Some(rate), ..self }
+    }
+
+    /// Lets so many attempts start at once after a quiet time, and so exceed the [`rate`](Self::rate)
+    /// by one less than that. The default is 1.
+    pub fn burst(self, attempts: u32) -> Self {
+        Self { burst: Some(attempts), ..self }
     }
 
     /// Gives it a breaker in this worker.

@@ -16,6 +16,7 @@ use super::station::Station;
 use super::{Queue, Summary, Worker};
 use crate::activity;
 use crate::error::{Result, require};
+use crate::store::QueueCounts;
 use crate::time::between;
 
 const LOOK_EVERY: Duration = Duration::from_secs(2);
@@ -120,7 +121,10 @@ impl Parts {
                 .iter_mut()
                 .filter(|queue| queue.name.starts_with(alert::QUEUES))
                 .for_each(|queue| queue.waiting = 0);
-            queues.iter().all(|queue| queue.waiting + queue.ready + queue.running == 0).then_some(queues)
+            let is_empty = |queue: &QueueCounts| {
+                queue.waiting <= self.engine.unreadable.count(&queue.name) && queue.ready + queue.running == 0
+            };
+            queues.iter().all(is_empty).then_some(queues)
         };
         let has_sources = !self.sources.is_empty();
         while has_sources || !self.stations.is_empty() {
@@ -133,7 +137,7 @@ impl Parts {
                 && read().await == Some(first)
                 && self.sources.are_drained()
             {
-                return;
+                return self.engine.unreadable.error().map_or((), |error| self.engine.fail(error));
             }
         }
     }

@@ -28,6 +28,7 @@ pub(super) struct Station {
     pub(super) engine: Arc<Engine>,
     pub(super) queue: Arc<str>,
     pub(super) rate: Option<Rate>,
+    pub(super) burst: u32,
     pub(super) routes: Routes,
     pub(super) link: Mutex<Link>,
     /// Tells the exchange loop that there is a result.
@@ -76,6 +77,10 @@ impl Station {
             "the concurrency must be from 1 to 100,000; pause a queue to stop it"
         );
         queue.rate.map_or(Ok(()), Rate::check)?;
+        require!(
+            queue.burst.is_none_or(|burst| burst > 0 && queue.rate.is_some()),
+            "a burst must be at least 1, and needs a rate; correct it, or leave it out"
+        );
         let circuit = queue.breaker.map(|breaker| Circuit::new(breaker, concurrency)).transpose()?;
         let state = State {
             buffer: VecDeque::new(),
@@ -91,6 +96,7 @@ impl Station {
             engine: engine.clone(),
             queue: queue.name.as_str().into(),
             rate: queue.rate,
+            burst: queue.burst.unwrap_or(1),
             routes,
             link: Mutex::default(),
             reported: Notify::new(),

@@ -83,6 +83,8 @@ async fn no_queue_starves(on: &TestStore) {
 }
 
 async fn a_rate_holds_across_workers(on: &TestStore) {
+    // The first, and what a worker may catch up on after a slow exchange.
+    const SAVED_UP: u64 = 10;
     let (client, runs) = (connect(on).await, Runs::default());
     client.send_all((0..150).map(message)).await.unwrap();
     let start = Instant::now();
@@ -102,7 +104,7 @@ async fn a_rate_holds_across_workers(on: &TestStore) {
         runs.times()
             .into_iter()
             .zip(0u64..)
-            .all(|(time, before)| time - start >= ms(20 * before.saturating_sub(2)))
+            .all(|(time, before)| time - start >= ms(20 * before.saturating_sub(SAVED_UP)))
     );
 }
 

@@ -102,6 +102,9 @@ pub(super) struct FlowArgs {
     /// Start attempts no faster than this on each queue, across all workers, such as 100/s
     #[arg(long)]
     pub(super) rate: Option<PerTime>,
+    /// Under a rate, let so many start at once after a quiet time [default: 1]
+    #[arg(long, value_name = "N")]
+    pub(super) burst: Option<u32>,
     /// After a run of failures, try only one message per cooldown until one succeeds
     #[arg(long)]
     pub(super) breaker: bool,

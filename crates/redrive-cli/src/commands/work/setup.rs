@@ -147,6 +147,7 @@ impl<'a> Setup<'a> {
             .set(cooldown.map(|cooldown| cooldown.0), Breaker::cooldown);
         (Queue::new(name).set(flags.concurrency.or(table.concurrency), Queue::concurrency))
             .set(flags.rate.or(table.rate).map(|rate| rate.0), Queue::rate)
+            .set(flags.burst.or(table.burst), Queue::burst)
             .set(has_breaker.then_some(breaker), Queue::breaker)
     }
 

@@ -49,6 +49,7 @@ pub(super) fn refuse(args: &Args, file: &Loaded, queues: &BTreeSet<String>) -> R
         ("--max-replays", handler.max_replays.is_some()),
         ("--concurrency", flow.concurrency.is_some()),
         ("--rate", flow.rate.is_some()),
+        ("--burst", flow.burst.is_some()),
         ("--breaker", flow.breaker),
         ("--breaker-failures", flow.breaker_failures.is_some()),
         ("--breaker-cooldown", flow.breaker_cooldown.is_some()),
