@@ -1,9 +1,11 @@
 //! How an attempt ends when it is not done.
 
+use std::any::Any;
 use std::borrow::Cow;
 use std::error::Error;
-use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
+use std::{fmt, io};
 
 use crate::Reason;
 
@@ -35,7 +37,7 @@ struct Inner {
     after: Option<Duration>,
     kind: Cow<'static, str>,
     text: String,
-    error: Option<AnyError>,
+    error: Option<Original>,
     not_started: Option<NotStarted>,
 }
 
@@ -64,29 +66,49 @@ impl Verb {
     pub(crate) const PERMANENT: Self = Self::Dead(Reason::Permanent);
 }
 
-impl<E: Into<AnyError>> From<E> for Failure {
-    fn from(error: E) -> Self {
-        let error = error.into();
-        let mut text = error.to_string();
-        for cause in causes(&*error).skip(1).map(|cause| cause.to_string()) {
-            // Many errors already end with their source.
-            if !text.contains(&cause) {
-                text = format!("{text}: {cause}");
-            }
+/// The error that a handler returned.
+enum Original {
+    /// Boxing one would hide the type of the error in it.
+    Anyhow(anyhow::Error),
+    Boxed(AnyError),
+}
+
+impl Original {
+    fn of<E: Into<AnyError> + 'static>(error: E) -> Self {
+        let mut error = Some(error);
+        match (&mut error as &mut dyn Any).downcast_mut().and_then(Option::<anyhow::Error>::take) {
+            Some(error) => Self::Anyhow(error),
+            None => Self::Boxed(error.expect("only an anyhow error is taken").into()),
         }
-        let kind = match std::any::type_name::<E>() {
-            name if name == "&str" || name.starts_with("alloc::") => "error",
-            name => name,
+    }
+
+    /// The error and its sources. Bounded, since nothing keeps an error from being its own source.
+    fn chain(&self) -> impl Iterator<Item = &(dyn Error + 'static)> {
+        let first: &(dyn Error + 'static) = match self {
+            Self::Anyhow(error) => &**error,
+            Self::Boxed(error) => &**error,
         };
-        let mut failure = Self::new(Verb::RETRY, kind, text);
-        failure.0.error = Some(error);
-        failure
+        // The source of an `io::Error` skips the error that it wraps.
+        std::iter::successors(Some(first), |error| match error.downcast_ref().and_then(io::Error::get_ref) {
+            Some(wrapped) => Some(wrapped),
+            None => (*error).source(),
+        })
+        .take(32)
     }
 }
 
-/// Bounded, since nothing keeps an error from being its own source.
-fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    std::iter::successors(Some(error), |error| (*error).source()).take(32)
+impl<E: Into<AnyError> + 'static> From<E> for Failure {
+    fn from(error: E) -> Self {
+        let error = Original::of(error);
+        let texts = error.chain().map(ToString::to_string);
+        // Many errors already end with their source.
+        let text = texts
+            .reduce(|text, source| if text.contains(&source) { text } else { format!("{text}: {source}") });
+        // The name of its type would differ between compilers, and a cause's id with it.
+        let mut failure = Self::new(Verb::RETRY, "error", text.unwrap_or_default());
+        failure.0.error = Some(error);
+        failure
+    }
 }
 
 impl Failure {
@@ -147,7 +169,7 @@ impl Failure {
         self
     }
 
-    /// Sets the error's class, by which dead letters are grouped. The default is its Rust type.
+    /// Sets the error's class, by which dead letters are grouped. The default is `error`.
     #[must_use]
     pub fn with_kind(mut self, kind: impl Into<Cow<'static, str>>) -> Self {
         self.0.kind = kind.into();
@@ -164,9 +186,27 @@ impl Failure {
         &self.0.text
     }
 
-    /// The error, or the first of its sources, that has this type.
-    pub fn downcast_ref<E: Error + 'static>(&self) -> Option<&E> {
-        causes(self.0.error.as_deref()?).find_map(|error| error.downcast_ref())
+    /// The error, or the first of its sources, that has this type. It looks inside an `anyhow::Error`,
+    /// an `io::Error`, a `Box` and an `Arc`.
+    pub fn downcast_ref<E: Error + Send + Sync + 'static>(&self) -> Option<&E> {
+        // Only `anyhow` can reach an error that was added as context, or that came to it in a box.
+        let held = match self.0.error.as_ref()? {
+            Original::Anyhow(error) => {
+                error.downcast_ref().or_else(|| error.downcast_ref::<AnyError>()?.downcast_ref())
+            }
+            Original::Boxed(_) => None,
+        };
+        held.or_else(|| {
+            self.sources().find_map(|error| {
+                (error.downcast_ref())
+                    .or_else(|| error.downcast_ref::<Box<E>>().map(|error| &**error))
+                    .or_else(|| error.downcast_ref::<Arc<E>>().map(|error| &**error))
+            })
+        })
+    }
+
+    pub(crate) fn sources(&self) -> impl Iterator<Item = &(dyn Error + 'static)> {
+        self.0.error.iter().flat_map(Original::chain)
     }
 
     pub(crate) fn verb(&self) -> Verb {

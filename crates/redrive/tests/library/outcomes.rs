@@ -1,3 +1,6 @@
+use std::io;
+use std::num::ParseIntError;
+
 use redrive::{Failure, Jitter, NewMessage, Reason, limits};
 
 use crate::*;
@@ -5,6 +8,7 @@ use crate::*;
 redrive_testbed::on_every_store!(async:
     fails_twice_waits_longer_each_time_then_succeeds,
     each_outcome_has_its_end,
+    a_veto_sees_an_error_however_it_is_wrapped,
     a_handler_that_is_added_changes_no_id_that_has_run,
     messages_that_fail_together_fall_due_apart,
     a_timeout_cancels_the_attempt_and_is_retried,
@@ -46,12 +50,9 @@ async fn each_outcome_has_its_end(on: &TestStore) {
         4 => Ok(()),
         _ => Err(std::io::Error::from(std::io::ErrorKind::NotFound))?,
     });
-    let summary = drain(
-        client
-            .worker()
-            .handle(handler)
-            .retry(quickly(2).veto(|_, failure| failure.kind().starts_with("std::io"))),
-    )
+    let summary = drain(client.worker().handle(handler).retry(quickly(2).veto(|_, failure| {
+        failure.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::NotFound)
+    })))
     .await;
     assert_eq!(
         (summary.done, summary.snoozed, summary.discarded, summary.dead, counts(&client).await.discarded),
@@ -65,10 +66,10 @@ async fn each_outcome_has_its_end(on: &TestStore) {
         .map(|letter| (letter.reason, letter.attempts, &*letter.error_kind, &*letter.error))
         .collect();
     let expected = [
-        (Reason::Exhausted, 2, "anyhow::Error", "cannot save: the disk is full"),
+        (Reason::Exhausted, 2, "error", "cannot save: the disk is full"),
         (Reason::Permanent, 1, "HTTP 400", "the card was declined"),
         (Reason::Exhausted, 2, "panic", "a bug"),
-        (Reason::Permanent, 1, "std::io::error::Error", "entity not found"),
+        (Reason::Permanent, 1, "error", "entity not found"),
         (
             Reason::Undecodable,
             1,
@@ -80,6 +81,35 @@ async fn each_outcome_has_its_end(on: &TestStore) {
     assert_eq!(seen, expected);
     assert!(dead.iter().all(|letter| letter.history.len() == letter.attempts as usize
         && letter.history[0].worker.ends_with(&std::process::id().to_string())));
+}
+
+async fn a_veto_sees_an_error_however_it_is_wrapped(on: &TestStore) {
+    type Boxed = Box<dyn std::error::Error + Send + Sync>;
+    let client = connect(on).await;
+    client.send_all((0..10).map(Job)).await.unwrap();
+    let handler = Runs::default().handler(|job, _| {
+        let error = "seven".parse::<u8>().unwrap_err();
+        Err(match job.0 {
+            0 => error.into(),
+            1 => anyhow::Error::from(error).into(),
+            2 => Failure::retry(anyhow::Error::from(error)),
+            3 => anyhow::Error::from_boxed(error.into()).into(),
+            4 => Boxed::from(error).into(),
+            5 => Box::new(error).into(),
+            6 => std::sync::Arc::new(error).into(),
+            7 => anyhow::Error::from(io::Error::other(error)).into(),
+            8 => anyhow::Error::from(io::Error::other(error)).context("cannot read").into(),
+            _ => anyhow::anyhow!("no total").context(error).into(),
+        })
+    });
+    let retry = quickly(2).veto(|_, failure| failure.downcast_ref::<ParseIntError>().is_some());
+    let summary = drain(client.worker().handle(handler).retry(retry)).await;
+    assert_eq!((summary.retried, summary.dead), (0, 10));
+
+    // Neither the wrapper nor the name of a type is part of a cause.
+    let causes = client.dead(Filter::all()).await.unwrap().causes().await.unwrap();
+    assert_eq!(Vec::from_iter(causes.iter().map(|cause| cause.count)), [8, 1, 1]);
+    assert_eq!((&*causes[0].error_kind, &*causes[0].error), ("error", "invalid digit found in string"));
 }
 
 async fn a_timeout_cancels_the_attempt_and_is_retried(on: &TestStore) {
