@@ -23,11 +23,14 @@ pub fn answer(data: &[u8]) {
 
 /// Any error can be stored, grouped and logged, and keeps no password of a URL in it.
 pub fn cause(data: &[u8]) {
-    let text = String::from_utf8_lossy(data);
+    // A seed is one line.
+    let text = String::from_utf8_lossy(data).replace("\\n", "\n");
     let (error, kind) = (clean_error(&text), clean_kind(&text));
     assert!(error.len() <= limits::ERROR && kind.len() <= limits::NAME);
     assert!(!error.contains('\0') && !kind.contains('\0'));
     assert!(without_payload(&mask(&error), data).len() <= 2000);
+    // Shortening takes other paths than grouping does.
+    assert!(clean_error(&text.repeat(2 * limits::ERROR / text.len().max(200))).len() <= limits::ERROR);
     let (before, after) = text.split_once('%').unwrap_or((&text, ""));
     let with_url = clean_error(&format!("{before} x://me:\u{10ffff}@host{after}"));
     assert!(text.contains('\u{10ffff}') || !with_url.contains('\u{10ffff}'), "{with_url:?}");

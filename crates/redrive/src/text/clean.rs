@@ -1,25 +1,37 @@
 //! Makes any error fit to store.
 
+use std::borrow::Cow;
+
+use anstream::adapter::strip_str;
+
+use super::shorten::shorten;
 use crate::limits;
 
 /// Stands where the middle of a long error was.
 pub(super) const CUT: &str = " […] ";
 
-/// Cuts URLs to their origin, escapes NUL, and keeps the head and tail of a long text.
+/// Removes colour codes, cuts URLs to their origin, escapes NUL, and shortens a long text.
 pub(crate) fn clean_error(text: &str) -> String {
+    let text = printable(text);
     // PHP writes a URL in JSON with its slashes escaped.
     let unescaped = text.contains(r":\/\/").then(|| text.replace(r"\/", "/"));
-    fit(origins_only(unescaped.as_deref().unwrap_or(text).trim()), limits::ERROR)
+    shorten(origins_only(unescaped.as_deref().unwrap_or(&text).trim()), limits::ERROR)
 }
 
 pub(crate) fn clean_kind(kind: &str) -> String {
-    fit(origins_only(kind.trim()), limits::NAME)
+    head_and_tail(origins_only(printable(kind).trim()), limits::NAME)
 }
 
-fn fit(mut text: String, most: usize) -> String {
-    if text.contains('\0') {
-        text = text.replace('\0', "\\0");
+pub(super) fn printable(text: &str) -> Cow<'_, str> {
+    let text = if text.contains('\0') { text.replace('\0', "\\0").into() } else { Cow::from(text) };
+    if !text.contains('\x1b') {
+        return text;
     }
+    // Line by line, so that a code that never ends hides no more than its line.
+    text.split('\n').map(|line| strip_str(line).to_string()).collect::<Vec<_>>().join("\n").into()
+}
+
+pub(super) fn head_and_tail(text: String, most: usize) -> String {
     if text.len() <= most {
         return text;
     }

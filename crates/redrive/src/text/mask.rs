@@ -1,14 +1,13 @@
-//! Reduces an error to what stays the same each time that its fault occurs.
+//! Masks what varies in one line of an error.
 //!
 //! Values go: ids, numbers, times, addresses and what is quoted. What names the fault stays: status
 //! and error codes, and quoted names of fields, columns and classes.
 
-use super::clean::CUT;
+use super::cause::READ;
+use super::output::among;
 
 /// Stands for whatever was masked. One sign for all, since an id may happen to be all digits.
 const ANY: &str = "*";
-/// Bytes kept of each masked line.
-const LINE: usize = 400;
 /// Quotes within quotes are followed this deep.
 const DEPTH: u8 = 3;
 
@@ -36,6 +35,7 @@ const BEFORE_NAME: &[&str] = &[
     "constant",
     "constraint",
     "database",
+    "exception",
     "expected",
     "field",
     "function",
@@ -46,11 +46,17 @@ const BEFORE_NAME: &[&str] = &[
     "method",
     "module",
     "named",
+    "package",
+    "param",
+    "parameter",
+    "pointer",
     "property",
+    "propertypath",
     "reading",
     "relation",
     "role",
     "schema",
+    "setting",
     "table",
     "type",
     "variable",
@@ -66,7 +72,12 @@ const BEFORE_FAULT: &[&str] = &[
     "error",
     "error_code",
     "error_description",
+    "error_message",
     "errorcode",
+    "errormessage",
+    "errors",
+    "errortype",
+    "exception",
     "kind",
     "message",
     "msg",
@@ -76,62 +87,42 @@ const BEFORE_FAULT: &[&str] = &[
     "title",
     "type",
 ];
+/// So is what is quoted right after one of these.
+const PHRASES_BEFORE_NAME: &[&str] = &["Cannot invoke", "import name", "key not found:", "opening required"];
+/// And all that is quoted later in the line than one of these.
+const BEFORE_NAMES: &[&str] =
+    &["between instances of", "required positional argument", "unsupported operand"];
+/// A path after one of these is the file that the program worked on.
+const BEFORE_PATH: &[&str] = &[
+    "AccessDeniedException: ",
+    "FileAlreadyExistsException: ",
+    "FileNotFoundException: ",
+    "NoSuchFileException: ",
+    "mkdir ",
+    "open ",
+    "remove ",
+    "stat ",
+];
 /// Names that have digits and are not ids.
 const NAMES: &[&str] = &[
     "base64", "boto3", "f32", "f64", "h2", "http2", "i16", "i32", "i64", "i8", "int2", "int4", "int8",
     "ipv4", "ipv6", "oauth2", "psycopg2", "s3", "sha256", "sqlite3", "u16", "u32", "u64", "u8", "urllib3",
     "utf-16", "utf-8", "utf8", "x509",
 ];
+const SHORT_WORDS: &[&str] = &["as", "at", "by", "db", "id", "in", "is", "no", "of", "on", "or", "to", "up"];
 const CALENDAR: &[&str] = &[
     "Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun", "Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug",
     "Sep", "Oct", "Nov", "Dec",
 ];
 
-pub(crate) fn mask(error: &str) -> String {
-    let mut lines: Vec<String> = Vec::new();
-    for line in telling_lines(error) {
-        let mut masked = String::with_capacity(line.len().min(LINE));
-        mask_into(&mut masked, line, 0);
-        masked.truncate(masked.floor_char_boundary(LINE));
-        // A program's last words say more than what it printed on the way.
-        lines.retain(|earlier| *earlier != masked);
-        if lines.len() == 4 {
-            lines.remove(1);
-        }
-        lines.push(masked);
-    }
-    lines.join(" ")
-}
-
-/// The lines that are not part of a stack trace, which differs with the way to the fault.
-fn telling_lines(error: &str) -> Vec<&str> {
-    if let Some((_, traceback)) = error.rsplit_once("Traceback (most recent call last):")
-        && let Some(exception) = traceback.lines().find(|line| line.starts_with(char::is_alphabetic))
-    {
-        return vec![exception];
-    }
-    let is_frame = |line: &str| {
-        let indented = line.starts_with([' ', '\t']);
-        let line = line.trim_start();
-        line.strip_prefix('#').is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
-            || line == "Stack trace:"
-            || indented && ["at ", "thrown in ", "from ", "... "].iter().any(|start| line.starts_with(start))
-    };
-    // A line that was cut is cut in another place each time. Only the start of the first is steady.
-    let lines = error.lines().enumerate().filter_map(|(number, line)| match line.split_once(CUT) {
-        Some((start, _)) => (number == 0).then_some(start),
-        None => Some(line),
-    });
-    let lines = lines.take_while(|line| !line.eq_ignore_ascii_case("stack backtrace:"));
-    lines.filter(|line| !is_frame(line)).map(str::trim).filter(|line| !line.is_empty()).collect()
+pub(super) fn mask_values(line: &str) -> String {
+    let mut masked = String::with_capacity(line.len().min(READ));
+    mask_into(&mut masked, line, 0);
+    masked
 }
 
 fn is_word(c: char) -> bool {
     c.is_alphanumeric() || c == '_' || c == '-'
-}
-
-fn among(word: &str, list: &[&str]) -> bool {
-    list.iter().any(|known| known.eq_ignore_ascii_case(word))
 }
 
 fn span(text: &str, within: impl Fn(char) -> bool) -> usize {
@@ -141,14 +132,16 @@ fn span(text: &str, within: impl Fn(char) -> bool) -> usize {
 fn mask_into(out: &mut String, text: &str, depth: u8) {
     // The last word, or the last quoted key.
     let (mut at, mut last) = (0, "");
-    while let Some(c) = text[at..].chars().next().filter(|_| out.len() < 2 * LINE) {
+    // Whether this is a JSON list of error messages, or of the names that lead to a field.
+    let mut in_faults = false;
+    while let Some(c) = text[at..].chars().next().filter(|_| out.len() < READ) {
         let (before, rest) = text.split_at(at);
         if let Some(length) = value_length(before, rest, last) {
             push_any(out);
             (at, last) = (at + length, "");
         } else if let Some((inner, after)) = quoted(before, rest) {
             let is_key = after.starts_with(':') && before.trim_end().ends_with(['{', ',']);
-            if depth < DEPTH && (is_key || names_the_fault(before, inner, after, last)) {
+            if depth < DEPTH && (is_key || in_faults || names_the_fault(before, inner, after, last)) {
                 out.push(c);
                 mask_into(out, inner, depth + 1);
                 out.push(c);
@@ -167,12 +160,23 @@ fn mask_into(out: &mut String, text: &str, depth: u8) {
             }
             (at, last) = (at + word.len(), word);
         } else {
+            in_faults = match c {
+                '[' if before.trim_end().ends_with("\":") => lists_faults(before, rest, last),
+                _ => in_faults && !"]{".contains(c),
+            };
             if !(c.is_whitespace() && out.ends_with(' ')) {
                 out.push(if c.is_whitespace() { ' ' } else { c });
             }
             at += c.len_utf8();
         }
     }
+}
+
+/// Whether the JSON list that `rest` starts with, below the key `key`, describes what is wrong.
+fn lists_faults(before: &str, rest: &str, key: &str) -> bool {
+    let has_sentence =
+        rest.split('"').nth(1).is_some_and(|first| first.contains(' ') && first.ends_with('.'));
+    key == "loc" || among(key, BEFORE_FAULT) || before.contains("\"errors\"") || has_sentence
 }
 
 /// The last word written, such as `code` in `{"code": "`.
@@ -195,9 +199,17 @@ fn value_length(before: &str, rest: &str, last: &str) -> Option<usize> {
     let is_address = |c: char| is_word(c) || ".+".contains(c);
     let length = if before.ends_with(")=(") || before.ends_with("row contains (") {
         rest.rfind(')')?
-    } else if before.ends_with("time string (") || before.ends_with('(') && rest.contains("): Failed to open")
+    } else if before.ends_with("input_value=") {
+        rest.find(", input_type=")?
+    } else if before.ends_with("time string (")
+        || before.ends_with(" (") && before.contains("time string (") && rest.get(1..3) == Some("):")
+        || before.ends_with('(') && rest.contains("): Failed to open")
     {
         rest.find(')')?
+    } else if rest.starts_with('/') && BEFORE_PATH.iter().any(|words| before.ends_with(words))
+        || before.strip_suffix(" - ").is_some_and(|_| last == "-" && before.contains(" @ "))
+    {
+        rest[..span(rest, is_bare)].trim_end_matches(':').len()
     } else if before.ends_with("/tmp/")
         || before.ends_with("url: ") && rest.starts_with('/')
         || before.strip_suffix('=').is_some_and(|name| name.ends_with(is_word)) && !among(last, BEFORE_FAULT)
@@ -236,7 +248,7 @@ fn quoted<'a>(before: &str, rest: &'a str) -> Option<(&'a str, &'a str)> {
         escaped = c == '\\' && !escaped;
     }
     // The text was cut short inside the value.
-    (close == '"').then_some((body, ""))
+    (close == '"' || close == '\'' && body.len() > 500).then_some((body, ""))
 }
 
 fn names_the_fault(before: &str, inner: &str, after: &str, last: &str) -> bool {
@@ -247,6 +259,9 @@ fn names_the_fault(before: &str, inner: &str, after: &str, last: &str) -> bool {
     let is_wrapped = before.ends_with('(') && inner.contains(' ') && last.starts_with(char::is_uppercase);
     is_name
         && (among(last, BEFORE_NAME)
+            || PHRASES_BEFORE_NAME.iter().any(|phrase| before.ends_with(phrase))
+            || BEFORE_NAMES.iter().any(|phrase| before.contains(phrase))
+            || last == "Command" && inner.starts_with("['")
             || after.starts_with(" object")
             || after.starts_with(" is not defined")
             || inner.ends_with("()"))
@@ -268,6 +283,9 @@ fn is_code(word: &str, after: &str, last: &str) -> bool {
 }
 
 fn varies(word: &str) -> bool {
+    if word.starts_with("ERR_") || ["Error", "Exception"].iter().any(|class| word.ends_with(class)) {
+        return false;
+    }
     if word.contains(char::is_numeric) {
         return !among(word, NAMES);
     }
@@ -279,5 +297,16 @@ fn varies(word: &str) -> bool {
     CALENDAR.contains(&word)
         || tail.len() >= 6 && tail.iter().all(u8::is_ascii_hexdigit)
         || tail.len() >= 10
-            && (humps * 5 >= tail.len() || has_prefix && tail.iter().any(u8::is_ascii_uppercase))
+            && (humps * 5 >= tail.len() && !is_camel_case(tail)
+                || has_prefix && tail.iter().any(u8::is_ascii_uppercase))
+}
+
+/// Whether it is made of words, as `getUserById` is and a random token almost never is.
+fn is_camel_case(name: &[u8]) -> bool {
+    let is_word = |part: &[u8]| match part {
+        [_] => false,
+        [_, _] => str::from_utf8(part).is_ok_and(|part| among(part, SHORT_WORDS)),
+        _ => part.iter().any(|letter| b"aeiouyAEIOU".contains(letter)),
+    };
+    name.chunk_by(|_, next| !next.is_ascii_uppercase()).all(is_word)
 }

@@ -1,15 +1,45 @@
 //! Error texts: what is stored of one, what makes two alike, and what a log may show.
 
+mod cause;
 mod clean;
 mod mask;
+mod output;
+mod shorten;
 #[cfg(test)]
 mod tests;
+mod trace;
 
 use std::borrow::Cow;
 use std::collections::HashSet;
 
+pub(crate) use self::cause::mask;
 pub(crate) use self::clean::{clean_error, clean_kind};
-pub(crate) use self::mask::mask;
+
+/// The lines as a terminal would show them, without those that mark a cut.
+fn split_lines(text: &str) -> Vec<&str> {
+    let shown = text.lines().filter_map(|line| line.trim_end().rsplit('\r').next());
+    shown.filter(|line| line.trim_start() != clean::CUT.trim()).collect()
+}
+
+/// Whether the text holds an exception as some runtime prints it.
+#[cfg(feature = "http")]
+pub(crate) fn has_trace(text: &str) -> bool {
+    trace::find(&split_lines(text)).is_some()
+}
+
+/// The error of a process that failed. It is on stderr, unless that has only warnings and routine lines, or
+/// stdout has the crash, as it does under PHP's default settings.
+#[cfg(feature = "command")]
+pub(crate) fn error_of_process(stderr: String, stdout: &str) -> String {
+    let has_crash =
+        |text: &str| trace::find(&split_lines(&clean::printable(text))).is_some_and(|it| it.is_fatal);
+    let is_routine = |line: &&str| line.is_empty() || trace::is_indented(line) || output::is_routine(line);
+    let says_nothing = split_lines(&clean::printable(&stderr)).iter().all(is_routine);
+    match says_nothing || has_crash(stdout) && !has_crash(&stderr) {
+        true => format!("{}\n{}", stderr.trim_end(), stdout.trim()),
+        false => stderr,
+    }
+}
 
 #[derive(PartialEq)]
 pub(crate) enum Piece {

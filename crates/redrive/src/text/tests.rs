@@ -111,8 +111,57 @@ fn a_long_error_has_one_cause_wherever_it_is_cut() {
     };
     assert_eq!(
         BTreeSet::from_iter([3, 900, 5000, 5001].map(|size| mask(&clean_error(&error(size))))),
-        ["row * was read the disk is full".into()].into()
+        ["the disk is full".into()].into()
     );
+}
+
+#[test]
+fn the_error_is_found_among_other_lines() {
+    let logs = [
+        "",
+        "starting\nfetched 12 rows\n",
+        "10%\r50%\r",
+        "2027-01-04 10:00:00 ERROR cannot reach the cache\n",
+        "app.py:3: UserWarning: no cache\n  warn()\n",
+        "{\"level\":\"info\",\"msg\":\"no cache\"}\n",
+    ];
+    for (error, expected) in [
+        ("quota reached", "quota reached"),
+        ("\x1b[1;31mquota reached\x1b[0m\njob failed, exiting", "quota reached"),
+        ("ERROR:root:no funds\nINFO:root:bye alice", "ERROR:root:no funds"),
+        ("out of stock\nRequest-Id: 7", "out of stock Request-Id: *"),
+        ("the order is wrong:\n - email\n - total", "the order is wrong: - email - total"),
+        ("2027/01/04 10:00:00 email is empty\ntotal is zero", "* email is empty total is zero"),
+        ("{\n  \"code\": \"declined\"\n}", "{ \"code\": \"declined\" }"),
+        ("Error: start\n\nCaused by:\n    0: read\n    1: no file", "Error: start; caused by no file"),
+        (
+            "Traceback (most recent call last):\n  File \"a.py\", line 1, in f\n\n\
+             Exception Type: KeyError at /hook\nException Value: 'email'\nUSER: alice",
+            "KeyError: 'email'",
+        ),
+        ("In Pay.php line 3:\n\n  no card  \n\n\npay [--now]", "no card"),
+    ] {
+        for log in logs {
+            assert_eq!(mask(&clean_error(&format!("{log}{error}"))), expected, "{log}{error}");
+        }
+    }
+}
+
+#[test]
+fn a_long_trace_loses_frames_and_keeps_its_exceptions() {
+    let frames = String::from_iter((0..900).map(|n| format!("\tat Shop.step{n}(Shop.java:{n})\n")));
+    let trace =
+        ["a.OuterException: one\n", "Caused by: a.MiddleException\n", "Caused by: a.RootException: two\n"];
+    let stored = clean_error(&("INFO working\n".repeat(900) + &trace.join(&frames) + &frames));
+    assert!(trace.iter().all(|line| stored.contains(&format!("{line}\tat Shop.step0("))), "{stored}");
+    assert!(stored.len() <= limits::ERROR && stored.starts_with("INFO working\n"));
+    assert_eq!(mask(&stored), "a.OuterException: one; caused by a.RootException: two");
+}
+
+#[test]
+fn a_long_line_keeps_the_root_at_its_end() {
+    let error = |root: &str| mask(&format!("{}{root}", "cannot charge: ".repeat(50)));
+    assert!(error("no route").ends_with("no route") && error("no card").ends_with("no card"));
 }
 
 #[test]
@@ -138,6 +187,8 @@ fn any_text_is_cleaned_and_masked_within_bounds() {
         "code ",
         "-",
         "Traceback (most recent call last):",
+        "\x1b[",
+        "\r",
     ];
     let mut random = ChaCha8Rng::seed_from_u64(2);
     for round in 0..5000 {
