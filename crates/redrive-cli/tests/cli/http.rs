@@ -13,7 +13,9 @@ redrive_testbed::on_every_store!(
     a_400_is_dead_after_one_attempt,
     statuses_map_to_outcomes,
     a_request_has_its_headers_and_signature,
-    no_secret_of_the_url_is_shown
+    no_secret_of_the_url_is_shown,
+    retry_after_is_read_as_servers_send_it,
+    an_empty_payload_has_a_length
 );
 
 /// An endpoint that replies with the status and headers that are its request's body, or to a PUT below it with 200. Returns its URL,
@@ -30,8 +32,9 @@ pub(crate) fn endpoint() -> (String, Receiver<HashMap<String, String>>) {
                 line.split_once(": ").map(|(name, value)| (name.to_lowercase(), value.into())).unwrap()
             }));
             let mut body = String::new();
-            reader.take(request["content-length"].parse().unwrap()).read_to_string(&mut body).unwrap();
-            let status = if request["line"].starts_with("PUT /hook/") {
+            let length = request.get("content-length").map_or(0, |length| length.parse().unwrap());
+            reader.take(length).read_to_string(&mut body).unwrap();
+            let status = if body.is_empty() || request["line"].starts_with("PUT /hook/") {
                 "200 OK".into()
             } else {
                 body.replace('|', " X\r\n")
@@ -95,6 +98,86 @@ fn statuses_map_to_outcomes(on: &TestStore) {
             .as_hours()
     };
     assert_eq!(on.lines("list").iter().map(hours).collect::<Vec<_>>(), [0, 0, 0, 0, 0, 0, 1, 23, 23]);
+}
+
+fn retry_after_is_read_as_servers_send_it(on: &TestStore) {
+    let replies = [
+        "429|Retry-After: 5400.0",
+        "429|Retry-After: 5\r\nRetry-After:   5400  ",
+        "503|Date: Sun, 06 Nov 1994 08:00:00 GMT\r\nRetry-After: Sunday, 06-Nov-94 09:30:00 GMT",
+    ];
+    replies.iter().for_each(|reply| _ = on.ok(&format!("send job '{reply}'")));
+    let began = jiff::Timestamp::now();
+    on.ok(&format!("work --http {} --delay 10m --max-messages 3", endpoint().0));
+    let hours = |message: &Value| {
+        message["due_at"]
+            .as_str()
+            .unwrap()
+            .parse::<jiff::Timestamp>()
+            .unwrap()
+            .duration_since(began)
+            .as_hours()
+    };
+    assert_eq!(Vec::from_iter(on.lines("list").iter().map(hours)), [1, 1, 1]);
+}
+
+fn an_empty_payload_has_a_length(on: &TestStore) {
+    let (url, requests) = endpoint();
+    on.ok("send job ''");
+    on.ok(&format!("work --http {url} --attempts 1 --until-empty"));
+    assert_eq!(requests.recv().unwrap().get("content-length").map(String::as_str), Some("0"));
+}
+
+/// A worker that can open 160 files, and gives each message one attempt.
+fn with_few_files(on: &TestStore, flags: &str) -> std::process::Command {
+    let mut command = std::process::Command::new("prlimit");
+    command.args(["--nofile=160", env!("CARGO_BIN_EXE_redrive"), "work", "--attempts=1", "--until-empty"]);
+    command.args(flags.split(' ')).current_dir(on.folder());
+    command.env("REDRIVE_STORE", on.url()).env("NO_PROXY", "127.0.0.1,localhost");
+    command
+}
+
+#[test]
+fn a_lack_of_files_spends_no_attempt() {
+    for host in ["127.0.0.1", "localhost"] {
+        let (on, listener) = (TestStore::sqlite(), TcpListener::bind("127.0.0.1:0").unwrap());
+        let url = format!("http://{host}:{}", listener.local_addr().unwrap().port());
+        on.send_numbers(200, "");
+        let worker =
+            Running::start(&mut with_few_files(&on, &format!("--http {url} --concurrency 200 --timeout 5m")));
+        // No request is answered, so none gives its socket back, until the files have run out.
+        worker.wait_for("Too many open files", 1);
+        std::thread::spawn(move || {
+            for stream in listener.incoming().map(Result::unwrap) {
+                std::thread::spawn(move || {
+                    BufReader::new(&stream).lines().map_while(Result::ok).find(String::is_empty);
+                    let _ = (&stream).write_all(b"HTTP/1.1 204 Done\r\nConnection: close\r\n\r\n");
+                    let _ = std::io::copy(&mut &stream, &mut std::io::sink());
+                });
+            }
+        });
+        assert_eq!((worker.exit_code(), on.counts()), (Some(0), [0, 0, 0, 0, 200]));
+    }
+}
+
+/// The endpoint answers 200 at once, and never sends the body that it promised.
+#[test]
+fn bodies_that_never_come_do_not_use_up_the_files() {
+    let (on, listener) = (TestStore::sqlite(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let server = std::thread::spawn(move || {
+        let answer = |mut stream: std::net::TcpStream| {
+            BufReader::new(&stream).lines().find(|line| line.as_ref().unwrap().is_empty());
+            stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n").unwrap();
+            stream
+        };
+        Vec::from_iter(listener.incoming().take(400).map(Result::unwrap).map(answer))
+    });
+    on.send_numbers(400, "");
+    let output = run(&mut with_few_files(&on, &format!("--http {url} --concurrency 16")));
+    assert_eq!(on.counts(), [0, 0, 0, 0, 400], "{}", output.stderr);
+    assert!(!output.stderr.contains("open files"), "{}", output.stderr);
+    server.join().unwrap();
 }
 
 fn a_request_has_its_headers_and_signature(on: &TestStore) {

@@ -1,30 +1,36 @@
 //! A request to an endpoint for each attempt.
 
-use std::time::{Duration, SystemTime};
+mod network;
+mod page;
+mod reply;
+mod retry_after;
+
+use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::future::BoxFuture;
 use hmac::{Hmac, KeyInit, Mac};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
+use reqwest::header::{ACCEPT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, Method, Response, Url, redirect};
 use serde::de::IgnoredAny;
 use sha2::Sha256;
+use tokio::sync::Semaphore;
 
+use self::retry_after::retry_after;
 use super::{Context, Failure, Handler, HandlerResult, IntoHandler, Run, Verb};
 use crate::error::{Error, Result, require};
-use crate::limits;
 use crate::message::TRACE_HEADERS;
 
 /// A type may hold what a header cannot.
 const NOT_IN_HEADER: &AsciiSet = &CONTROLS.add(b'%');
-/// Once the status has come, a slow body must not turn it into a timeout.
-const BODY_WAIT: Duration = Duration::from_secs(2);
+/// Bodies that are read at once after their attempts are done. Each holds a socket; further ones are closed.
+const DRAINING: usize = 64;
 
 /// Posts the payload to a URL, with `Idempotency-Key`, `Redrive-Type` and `Redrive-Attempt`.
 ///
 /// A 2xx is done. Network errors, 408, 409, 425, 429 and 5xx but 501 are retried, honouring
-/// `Retry-After`. The rest are permanent, redirects too. The reply's body is the error.
+/// `Retry-After`. The rest are permanent, redirects too. The reply's text is the error.
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Http {
@@ -117,6 +123,9 @@ impl Http {
 
         let client = Client::builder()
             .redirect(redirect::Policy::none())
+            .dns_resolver(network::Resolver)
+            // With no such header, a server may use any compression.
+            .default_headers(HeaderMap::from_iter([(ACCEPT_ENCODING, HeaderValue::from_static("identity"))]))
             .user_agent(concat!("redrive/", env!("CARGO_PKG_VERSION")));
         // Plain HTTP must work on a machine that has no certificates.
         let client = if url.scheme() == "http" { client.tls_certs_only([]) } else { client };
@@ -143,6 +152,7 @@ impl Http {
             headers,
             signer: signer.transpose()?,
             statuses: self.statuses,
+            draining: Arc::new(Semaphore::new(DRAINING)),
         })
     }
 }
@@ -162,6 +172,7 @@ struct Endpoint {
     /// What the configuration may hold of a secret, should a reply repeat it.
     secrets: Vec<String>,
     statuses: Vec<(u16, Option<Verb>)>,
+    draining: Arc<Semaphore>,
 }
 
 impl Endpoint {
@@ -199,35 +210,33 @@ impl Endpoint {
                 .header("webhook-timestamp", now)
                 .header("webhook-signature", signature);
         }
-        let reply =
-            request.headers(self.headers.clone()).body(message.payload.clone()).send().await.map_err(
-                |error| {
-                    let text = format!(
-                        "{}: {}",
-                        self.url.origin().ascii_serialization(),
-                        Failure::from(error.without_url())
-                    );
-                    Failure::new(Verb::RETRY, "network", text)
-                },
-            )?;
+        // Many servers refuse a POST that has no length.
+        if message.payload.is_empty() {
+            request = request.header(CONTENT_LENGTH, 0);
+        }
+        let sent = request.headers(self.headers.clone()).body(message.payload.clone()).send().await;
+        let reply = sent.map_err(|error| network::failure(&self.url, error))?;
 
-        let (status, after) = (reply.status(), retry_after(reply.headers()));
-        let Some(verb) = self.verb(status.as_u16()) else {
-            // Reading the body lets the connection be used again, but must not hold up the result.
-            if reply.content_length() != Some(0) {
-                tokio::spawn(read_body(reply));
-            }
+        let status = reply.status().as_u16();
+        let Some(verb) = self.verb(status) else {
+            self.drain(reply);
             return Ok(());
         };
-        let body = read_body(reply).await;
-        let text = match body.trim_ascii() {
-            [] => status.canonical_reason().unwrap_or_default().into(),
-            body => self
-                .secrets
-                .iter()
-                .fold(String::from_utf8_lossy(body).into_owned(), |text, secret| text.replace(secret, "*")),
-        };
-        Err(Failure::new(verb, format!("HTTP {}", status.as_u16()), text).after(after.unwrap_or_default()))
+        let after = retry_after(reply.headers(), jiff::Timestamp::now()).unwrap_or_default();
+        let text = reply::error_text(reply, &self.secrets).await;
+        Err(Failure::new(verb, format!("HTTP {status}"), text).after(after))
+    }
+
+    /// Reading the body lets the connection be used again, but must not hold up the result.
+    fn drain(&self, mut reply: Response) {
+        if reply.content_length() != Some(0)
+            && let Ok(permit) = self.draining.clone().try_acquire_owned()
+        {
+            tokio::spawn(async move {
+                reply::read_body(&mut reply, |_| ()).await;
+                drop((reply, permit));
+            });
+        }
     }
 
     /// `None` is done.
@@ -239,27 +248,6 @@ impl Endpoint {
             _ => Some(Verb::PERMANENT),
         }
     }
-}
-
-fn retry_after(headers: &HeaderMap) -> Option<Duration> {
-    let value = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
-    match !value.is_empty() && value.bytes().all(|byte| byte.is_ascii_digit()) {
-        true => Some(Duration::from_secs(value.parse().unwrap_or(u64::MAX))),
-        false => httpdate::parse_http_date(value).ok()?.duration_since(SystemTime::now()).ok(),
-    }
-}
-
-async fn read_body(mut reply: Response) -> Vec<u8> {
-    let mut body = Vec::new();
-    let read = async {
-        while body.len() < 8 * limits::ERROR
-            && let Ok(Some(chunk)) = reply.chunk().await
-        {
-            body.extend_from_slice(&chunk);
-        }
-    };
-    let _ = tokio::time::timeout(BODY_WAIT, read).await;
-    body
 }
 
 impl Run for Endpoint {
