@@ -48,6 +48,11 @@ pub(crate) fn endpoint() -> (String, Receiver<HashMap<String, String>>) {
     (url, requests)
 }
 
+fn hours_until_due(on: &TestStore, from: jiff::Timestamp) -> Vec<i64> {
+    let due = |message: &Value| message["due_at"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
+    on.lines("list").iter().map(|message| due(message).duration_since(from).as_hours()).collect()
+}
+
 fn a_400_is_dead_after_one_attempt(on: &TestStore) {
     let (url, requests) = endpoint();
     let id = on.json("send signup 400")["id"].as_str().unwrap().to_owned();
@@ -88,16 +93,7 @@ fn statuses_map_to_outcomes(on: &TestStore) {
         "work --http {url} --delay 10m --discard-on 410 --retry-on 418 --done-on 422 --max-messages 16"
     ));
     assert_eq!((on.counts(), requests.try_iter().count()), ([9, 0, 0, 3, 3], 16));
-    let hours = |message: &Value| {
-        message["due_at"]
-            .as_str()
-            .unwrap()
-            .parse::<jiff::Timestamp>()
-            .unwrap()
-            .duration_since(jiff::Timestamp::now())
-            .as_hours()
-    };
-    assert_eq!(on.lines("list").iter().map(hours).collect::<Vec<_>>(), [0, 0, 0, 0, 0, 0, 1, 23, 23]);
+    assert_eq!(hours_until_due(on, jiff::Timestamp::now()), [0, 0, 0, 0, 0, 0, 1, 23, 23]);
 }
 
 fn retry_after_is_read_as_servers_send_it(on: &TestStore) {
@@ -109,16 +105,7 @@ fn retry_after_is_read_as_servers_send_it(on: &TestStore) {
     replies.iter().for_each(|reply| _ = on.ok(&format!("send job '{reply}'")));
     let began = jiff::Timestamp::now();
     on.ok(&format!("work --http {} --delay 10m --max-messages 3", endpoint().0));
-    let hours = |message: &Value| {
-        message["due_at"]
-            .as_str()
-            .unwrap()
-            .parse::<jiff::Timestamp>()
-            .unwrap()
-            .duration_since(began)
-            .as_hours()
-    };
-    assert_eq!(Vec::from_iter(on.lines("list").iter().map(hours)), [1, 1, 1]);
+    assert_eq!(hours_until_due(on, began), [1, 1, 1]);
 }
 
 fn an_empty_payload_has_a_length(on: &TestStore) {

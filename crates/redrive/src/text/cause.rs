@@ -32,7 +32,9 @@ pub(crate) fn mask(error: &str) -> String {
 
     let after = if trace.is_fatal { &[] } else { &lines[trace.lines.end..] };
     let later = plain(output::error_lines(after), after);
-    let is_warning = lines[..trace.lines.start].last().is_some_and(|line| output::is_routine(line));
+    // Only Java and Node print a logged exception differently from an uncaught one.
+    let is_warning = lines[trace.lines.clone()].iter().any(|line| line.trim_start().starts_with("at "))
+        && lines[..trace.lines.start].last().is_some_and(|line| output::is_routine(line));
     match later.is_empty() {
         true => named(&trace),
         false if is_warning && !output::is_log_record(&after.concat()) => later,

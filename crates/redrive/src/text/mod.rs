@@ -27,18 +27,22 @@ pub(crate) fn has_trace(text: &str) -> bool {
     trace::find(&split_lines(text)).is_some()
 }
 
-/// The error of a process that failed. It is on stderr, unless that has only warnings and routine lines, or
-/// stdout has the crash, as it does under PHP's default settings.
+/// The error of a process that failed. That is its stderr, followed by its stdout if the error is there, as a
+/// fatal one is under PHP's default settings.
 #[cfg(feature = "command")]
 pub(crate) fn error_of_process(stderr: String, stdout: &str) -> String {
-    let has_crash =
-        |text: &str| trace::find(&split_lines(&clean::printable(text))).is_some_and(|it| it.is_fatal);
+    let texts = [&*stderr, stdout].map(clean::printable);
+    let [logged, printed] = texts.each_ref().map(|text| split_lines(text));
+    let has_crash = |lines: &[&str]| trace::find(lines).is_some_and(|trace| trace.is_fatal);
     let is_routine = |line: &&str| line.is_empty() || trace::is_indented(line) || output::is_routine(line);
-    let says_nothing = split_lines(&clean::printable(&stderr)).iter().all(is_routine);
-    match says_nothing || has_crash(stdout) && !has_crash(&stderr) {
-        true => format!("{}\n{}", stderr.trim_end(), stdout.trim()),
-        false => stderr,
-    }
+    let has_error = |lines: &[&str]| {
+        trace::find(lines).is_some()
+            || output::error_lines(lines).iter().any(|at| output::is_failure(lines[*at]))
+    };
+    let is_on_stdout = stderr.trim().is_empty()
+        || logged.iter().all(is_routine) && has_error(&printed)
+        || has_crash(&printed) && !has_crash(&logged);
+    if is_on_stdout { format!("{}\n{}", stderr.trim_end(), stdout.trim_end()) } else { stderr }
 }
 
 #[derive(PartialEq)]

@@ -183,14 +183,18 @@ fn is_class(word: &str) -> bool {
     word.ends_with("Error") || word.ends_with("Exception")
 }
 
-fn is_failure(line: &str) -> bool {
+pub(super) fn is_failure(line: &str) -> bool {
     !line.contains("retrying") && words(line).any(|word| among(word, FAILURE_WORDS) || is_class(word))
 }
 
 pub(super) fn is_parting(line: &str) -> bool {
     let is_empty = |word: &str| word.len() == 1 || word.starts_with(char::is_numeric) || word == "main";
+    let has_code = |(word, next): (&str, &str)| {
+        word.eq_ignore_ascii_case("error") && (next == "code" || next.starts_with(char::is_numeric))
+    };
     !line.starts_with([' ', '\t', '}', ']'])
         && words(line).all(|word| is_empty(word) || among(word, PARTING_WORDS))
+        && !words(line).zip(words(line).skip(1)).any(has_code)
 }
 
 /// Whether the line starts as `Error:` or `KeyError:` does.

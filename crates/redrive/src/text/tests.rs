@@ -128,6 +128,9 @@ fn the_error_is_found_among_other_lines() {
     for (error, expected) in [
         ("quota reached", "quota reached"),
         ("\x1b[1;31mquota reached\x1b[0m\njob failed, exiting", "quota reached"),
+        ("error code 5", "error code 5"),
+        ("WARN no cache\na.IOException: cold\n\tat A.f(A.java:1)\nquota reached", "quota reached"),
+        ("WARN no cache\na.rb:1:in `f': shut (IOError)\nrolled back", "IOError: shut; then rolled back"),
         ("ERROR:root:no funds\nINFO:root:bye alice", "ERROR:root:no funds"),
         ("out of stock\nRequest-Id: 7", "out of stock Request-Id: *"),
         ("the order is wrong:\n - email\n - total", "the order is wrong: - email - total"),
@@ -144,6 +147,22 @@ fn the_error_is_found_among_other_lines() {
         for log in logs {
             assert_eq!(mask(&clean_error(&format!("{log}{error}"))), expected, "{log}{error}");
         }
+    }
+}
+
+#[cfg(feature = "command")]
+#[test]
+fn stdout_counts_only_when_the_error_is_there() {
+    let crash = "Fatal error: no card in /a.php on line 3";
+    for (stderr, stdout, expected) in [
+        ("", "quota reached", "quota reached"),
+        ("quota reached", "no rows", "quota reached"),
+        ("WARN quota reached", "working", "WARN quota reached"),
+        ("WARN slow query", "cannot charge", "cannot charge"),
+        ("ERROR no cache", crash, "Fatal error: no card in /a.php on line *"),
+        ("panic: no card", crash, "panic: no card"),
+    ] {
+        assert_eq!(mask(&clean_error(&error_of_process(stderr.into(), stdout))), expected);
     }
 }
 
