@@ -2,8 +2,6 @@
 
 use std::borrow::Cow;
 
-use anstream::adapter::strip_str;
-
 use super::shorten::shorten;
 use crate::limits;
 
@@ -27,8 +25,17 @@ pub(super) fn printable(text: &str) -> Cow<'_, str> {
     if !text.contains('\x1b') {
         return text;
     }
-    // Line by line, so that a code that never ends hides no more than its line.
-    text.split('\n').map(|line| strip_str(line).to_string()).collect::<Vec<_>>().join("\n").into()
+    // The codes of colours and of progress bars go. Any other stays, as text.
+    let mut pieces = text.split("\x1b[");
+    let mut plain = String::from(pieces.next().unwrap_or_default());
+    for piece in pieces {
+        let command = piece.trim_start_matches(|c: char| c.is_ascii_digit() || ";:?".contains(c));
+        match command.strip_prefix(['m', 'K', 'G', 'h', 'l']) {
+            Some(rest) => plain.push_str(rest),
+            None => plain.extend(["\x1b[", piece]),
+        }
+    }
+    plain.into()
 }
 
 pub(super) fn head_and_tail(text: String, most: usize) -> String {
