@@ -5,5 +5,5 @@ export default [
   { ignores: ["**/target"] },
   js.configs.recommended,
   { files: ["bench/**"], languageOptions: { globals: globals.node } },
-  { files: ["crates/**"], languageOptions: { globals: globals.browser, sourceType: "script" } },
+  { files: ["crates/redrive/**"], languageOptions: { globals: globals.browser, sourceType: "script" } },
 ];

@@ -132,6 +132,15 @@ async fn dead_letters() -> Result<()> {
 }
 
 #[tokio::test]
+async fn vetoing() -> Result<()> {
+    let client = redrive::connect("sqlite::memory:").await?;
+    place_order(&client, 7).await?;
+    example!("library-6");
+    assert_eq!(client.stats().await?.queues[0].done, 1);
+    Ok(())
+}
+
+#[tokio::test]
 async fn testing() -> Result<()> {
     example!("testing-1");
     Ok(())

@@ -2,6 +2,7 @@
 
 #[cfg(all(feature = "amqp", feature = "kafka", feature = "postgres", feature = "redis", feature = "sqs"))]
 mod brokers;
+mod causes;
 mod config;
 mod crashes;
 mod dead;

@@ -76,7 +76,7 @@ fn messages_that_fail_together_spread_evenly_below_the_cap_and_at_it() {
 #[test]
 fn a_veto_is_not_asked_once_attempts_are_used_up() {
     let retry = Retry::default().attempts(2).veto(|_, failure| failure.text() == "no");
-    let after = |attempt, text: &str| decide(&retry, attempt, Duration::ZERO, &text.into(), 0);
+    let after = |attempt, text: &'static str| decide(&retry, attempt, Duration::ZERO, &text.into(), 0);
     assert_eq!(
         (after(1, "no"), after(2, "no")),
         (Decision::Dead(Reason::Permanent), Decision::Dead(Reason::Exhausted))
