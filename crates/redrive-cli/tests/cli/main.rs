@@ -3,6 +3,7 @@
 #[cfg(all(feature = "amqp", feature = "kafka", feature = "postgres", feature = "redis", feature = "sqs"))]
 mod brokers;
 mod clock;
+mod causes;
 mod config;
 mod confirming;
 mod crashes;

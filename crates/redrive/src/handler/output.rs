@@ -11,6 +11,7 @@ use super::Context;
 use super::process::Process;
 use crate::limits;
 use crate::os::stdio::Stream;
+use crate::text::error_of_process;
 
 /// What a pipe holds. Reading all of it at once keeps the lines of two processes from being mixed.
 const CHUNK: usize = 64 << 10;
@@ -68,12 +69,12 @@ pub(super) async fn pass(to: &'static Stream, bytes: &[u8], attempt: Option<&Con
     }
 }
 
-/// The error of a process that failed: its stderr or else its stdout, where PHP prints a fatal error.
+/// The error of a process that failed: its stderr, and its stdout if the error is there.
 pub(super) fn error_text(stderr: Captured, stdout: Captured) -> String {
     let stderr = stderr.into_text();
     // This is the shell's note that SIGTERM has ended a command.
     let stderr = stderr.trim_end_matches("Terminated\n");
-    if stderr.trim().is_empty() { stdout.into_text() } else { stderr.into() }
+    error_of_process(stderr.into(), &stdout.into_text())
 }
 
 /// The head and tail of a stream of any length.
@@ -84,8 +85,8 @@ pub(super) struct Captured {
 }
 
 impl Captured {
-    /// More than is stored, so that the seam falls in the part that is cut.
-    const EACH: usize = 2 * limits::ERROR;
+    /// Room for a long log before an exception, or for thousands of frames after it.
+    const EACH: usize = 32 * limits::ERROR;
 
     pub(super) fn push(&mut self, bytes: &[u8]) {
         let (head, tail) = bytes.split_at(bytes.len().min(Self::EACH - self.head.len()));
@@ -95,6 +96,12 @@ impl Captured {
     }
 
     pub(super) fn into_text(mut self) -> String {
+        // Only whole lines stay at the seam: the password or path in half a URL would not be recognised.
+        if self.tail.len() == Self::EACH {
+            let is_break = |byte: &u8| *byte == b'\n';
+            self.head.truncate(self.head.iter().rposition(is_break).unwrap_or(Self::EACH));
+            self.tail.drain(..self.tail.iter().position(is_break).unwrap_or(0));
+        }
         self.head.extend(self.tail);
         String::from_utf8_lossy(&self.head).into_owned()
     }
