@@ -1,0 +1,58 @@
+//! Replicas of a Redis server, and a Sentinel that watches it.
+
+use rustix::process::Signal;
+
+use crate::server::{Server, find, run, until};
+use crate::{PASSWORD, TestStore};
+
+fn ask(server: &Server, words: &[&str]) -> String {
+    let mut client = server.command(&find("redis-cli", "redis-tools"));
+    run(client
+        .env("REDISCLI_AUTH", PASSWORD)
+        .args(["-h", "127.0.0.1", "-p", &server.port.to_string()])
+        .args(words))
+}
+
+impl TestStore {
+    /// Redis that syncs a replica at once, and can become one. It takes further arguments.
+    pub fn redis_primary(args: &[&str]) -> Self {
+        Self::redis_with(&[&["--repl-diskless-sync-delay", "0", "--masterauth", PASSWORD], args].concat())
+    }
+
+    /// A replica of this Redis that is in sync. It connects to this port, which may be a proxy's.
+    pub fn replica(&self, port: u16) -> Self {
+        let replica = Self::redis_primary(&["--replicaof", "127.0.0.1", &port.to_string()]);
+        until(|| self.redis_cli(&["INFO"]).contains(&format!("port={},state=online", replica.port())));
+        replica
+    }
+
+    /// What `redis-cli` prints, given these arguments.
+    pub fn redis_cli(&self, words: &[&str]) -> String {
+        ask(&self.servers.lock().unwrap()[0], words)
+    }
+}
+
+/// A Sentinel that fails over only when it is told to.
+pub struct Sentinel(Server);
+
+impl Sentinel {
+    /// Starts it, and waits until it has connected to the primary.
+    pub fn watching(primary: &TestStore) -> Self {
+        let server = Server::new(&find("redis-server", "redis-server"), "+monitor", Signal::KILL);
+        let settings = format!(
+            "bind 127.0.0.1\nport {}\nrequirepass {PASSWORD}\nsentinel monitor main 127.0.0.1 {} 1\n\
+             sentinel auth-pass main {PASSWORD}\nsentinel down-after-milliseconds main 600000\n",
+            server.port,
+            primary.port()
+        );
+        server.write("sentinel.conf", &settings);
+        let sentinel = Self(server.started(&["sentinel.conf", "--sentinel"]));
+        until(|| primary.redis_cli(&["PUBSUB", "CHANNELS"]).contains("__sentinel__:hello"));
+        sentinel
+    }
+
+    /// Begins a planned failover, once it knows of a replica to promote.
+    pub fn fail_over(&self) {
+        until(|| ask(&self.0, &["SENTINEL", "FAILOVER", "main"]) == "OK");
+    }
+}
