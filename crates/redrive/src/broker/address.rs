@@ -18,16 +18,47 @@ pub(super) fn decode(text: &str) -> String {
     percent_decode_str(text).decode_utf8_lossy().into()
 }
 
+/// How Kafka's providers start a host in a bootstrap list, and the `security.protocol` that each stands for.
+pub(super) const KAFKA_LISTENERS: [(&str, &str); 5] = [
+    ("plaintext", "plaintext"),
+    ("ssl", "ssl"),
+    ("sasl_plaintext", "sasl_plaintext"),
+    ("sasl_ssl", "sasl_ssl"),
+    ("kafka+ssl", "ssl"),
+];
+
+/// Returns the scheme, and what follows it. In a bootstrap list each host may have a scheme, which then counts.
+fn split_scheme(url: &str) -> (String, String) {
+    let (scheme, rest) = url.split_once("://").unwrap_or_default();
+    let (mut scheme, mut plain) = (scheme.to_ascii_lowercase(), String::new());
+    for part in rest.split_inclusive("://") {
+        let start = part.rfind([',', '@']).map_or(0, |at| at + 1);
+        let own = part[start..].trim().strip_suffix("://").unwrap_or_default().to_ascii_lowercase();
+        if own == "kafka" || KAFKA_LISTENERS.iter().any(|(listener, _)| *listener == own) {
+            scheme = own;
+            plain += &part[..start];
+        } else {
+            plain += part;
+        }
+    }
+    (scheme, plain)
+}
+
 impl Address {
     pub(super) fn parse(url: &str) -> Result<Self> {
-        let (scheme, rest) = url.trim().split_once("://").unwrap_or_default();
-        let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let url = url.trim();
+        let (head, query) = url.split_once('?').unwrap_or((url, ""));
+        if let Some(address) = Self::of_sqs_arn(head, query) {
+            return address;
+        }
+        let (scheme, rest) = split_scheme(head);
         let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
         let (login, hosts) = authority.rsplit_once('@').unzip();
         let hosts = hosts.unwrap_or(authority);
         // Else the start of a password would be taken for the host, and shown.
         let has_port_or_none = |host: &str| {
-            host.ends_with(']') || host.rsplit_once(':').is_none_or(|(_, port)| port.parse::<u16>().is_ok())
+            host.ends_with(']')
+                || host.rsplit_once(':').is_none_or(|(_, port)| port.trim().parse::<u16>().is_ok())
         };
         let pairs = || query.split('&').filter(|pair| !pair.is_empty());
         require!(
@@ -38,15 +69,22 @@ impl Address {
             "the broker URL is not valid; write SCHEME://USER:PASSWORD@HOST:PORT/PATH?NAME=VALUE, and percent-encode any / ? # or @ within a part"
         );
         Ok(Self {
-            scheme: scheme.to_ascii_lowercase(),
+            scheme,
             login: login.map(Into::into),
-            hosts: hosts.into(),
+            hosts: hosts.replace(' ', ""),
             path: path.into(),
             options: pairs()
                 .filter_map(|pair| pair.split_once('='))
                 .map(|(name, value)| (decode(name), decode(value)))
                 .collect(),
         })
+    }
+
+    fn of_sqs_arn(arn: &str, query: &str) -> Option<Result<Self>> {
+        let ["arn", _partition, "sqs", region, account, name] = Vec::from_iter(arn.split(':'))[..] else {
+            return None;
+        };
+        Some(Self::parse(&format!("sqs://{name}?region={region}&account={account}&{query}")))
     }
 
     /// All of it that errors and logs may show.
@@ -76,20 +114,27 @@ impl Address {
         self.take(option).map(parse).transpose()
     }
 
-    /// The content of the file that an option names.
-    pub(super) fn take_file(&mut self, option: &str) -> Result<Option<Vec<u8>>> {
-        let content = self.take(option).map(std::fs::read).transpose();
-        content.map_err(|error| Error::Invalid(format!("cannot read the broker's {option}: {error}")))
+    /// The content of the file that an option names. Other programs may have other names for the option.
+    pub(super) fn take_file(&mut self, names: &[&str]) -> Result<Option<Vec<u8>>> {
+        let Some((option, path)) =
+            self.options.extract_if(.., |(name, _)| names.contains(&name.as_str())).last()
+        else {
+            return Ok(None);
+        };
+        let unread = |error| Error::Invalid(format!("cannot read the broker's {option}: {error}"));
+        std::fs::read(path).map(Some).map_err(unread)
     }
 
     /// Fails if an option has not been taken.
     pub(super) fn finish(&self, known: &str) -> Result<()> {
-        require!(
-            self.options.is_empty(),
-            "the URL of {} has an option that is not known; the options are format, {known}",
-            self.origin()
-        );
-        Ok(())
+        let Some((name, _)) = self.options.first() else { return Ok(()) };
+        // A password with a `?` that is not encoded runs on into the options, up to its `@`.
+        let may_be_secret = self.options.iter().any(|(_, value)| value.contains('@'));
+        let which = match may_be_secret {
+            true => "the broker URL has an option that".into(),
+            false => format!("the option {name:?} of {}", self.origin()),
+        };
+        Err(Error::Invalid(format!("{which} is not known; the options are format, {known}")))
     }
 }
 
@@ -104,6 +149,27 @@ mod tests {
         assert_eq!(address.login(), Some(("a@b".into(), "p+/".into())));
         assert_eq!([address.take("x").unwrap(), address.take("y").unwrap()], ["2", "a+b&"]);
         assert!(address.finish("").is_ok());
+    }
+
+    #[test]
+    fn reads_bootstrap_lists_as_providers_print_them() {
+        for (url, origin) in [
+            ("SASL_SSL://one:9092/t", "sasl_ssl://one:9092"),
+            ("kafka://key:secret@SASL_SSL://one:9092/t", "sasl_ssl://one:9092"),
+            ("kafka+ssl://one:9096,kafka+ssl://two:9096/t", "kafka+ssl://one:9096,two:9096"),
+            ("kafka://one:1, two:2/t?next=ssl://x", "kafka://one:1,two:2"),
+        ] {
+            let address = Address::parse(url).unwrap();
+            assert_eq!((&*address.origin(), &*address.path), (origin, "/t"));
+        }
+    }
+
+    #[test]
+    fn an_unknown_option_is_named_unless_it_may_be_part_of_a_password() {
+        let error = |url| Address::parse(url).unwrap().finish("").unwrap_err().to_string();
+        let named = error("amqp://host?prefech=secret");
+        assert!(named.contains("prefech") && !named.contains("secret"), "{named}");
+        assert!(!error("amqp://app:12?secret=x@host").contains("secret"));
     }
 
     #[test]

@@ -179,7 +179,7 @@ impl Destination {
         let split = |wave: Vec<(usize, Parcel)>| {
             let mut wave = wave.into_iter();
             std::iter::from_fn(move || {
-                (wave.len() > 0).then(|| next_batch(&mut wave, |(_, parcel)| parcel.body.len()))
+                (wave.len() > 0).then(|| next_batch(&mut wave, |(_, parcel)| parcel.size()))
             })
         };
         waves.into_iter().flat_map(split).collect()
@@ -202,7 +202,7 @@ impl Destination {
                 let mut waiting = self.0.waiting.lock();
                 let mut all =
                     std::mem::take(&mut *waiting).into_iter().filter(|(_, reply)| !reply.is_closed());
-                let batch = next_batch(&mut all, |(parcel, _)| parcel.body.len());
+                let batch = next_batch(&mut all, |(parcel, _)| parcel.size());
                 waiting.extend(all);
                 batch.into_iter().unzip()
             };

@@ -6,8 +6,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::Format;
-use super::address::Address;
-use super::parcel::{Parcel, Position};
+use super::address::{Address, KAFKA_LISTENERS};
+use super::parcel::{Parcel, Position, Start};
 use crate::{Error, Result};
 
 /// A broker that takes longer to connect, or to confirm, is taken to be silent.
@@ -55,20 +55,23 @@ pub(super) trait Broker: Send + Sync + 'static {
 #[async_trait]
 pub(super) trait Bookmarks: Sync {
     async fn last_stored(&self, partition: i32) -> Result<Option<Position>>;
+
+    /// Where the group stood when the store first saw it. `now` becomes that, if this is the first time.
+    async fn first_start(&self, now: Start) -> Result<Start>;
 }
 
 /// After an error it is closed, and the broker delivers again what was not acknowledged.
 /// Any call may be cancelled.
 #[async_trait]
 pub(super) trait Subscription: Send {
-    /// About `most` parcels, in order. It waits about so long for the first, and no longer for the rest.
+    /// About `most` parcels, in order, and not much over a batch's bytes. It waits about so long for the first, and no longer for the rest.
     async fn read(&mut self, most: usize, wait: Duration) -> Result<Vec<Parcel>>;
 
     /// Lets go of every parcel that it has returned.
     async fn acknowledge(&mut self) -> Result<()>;
 
     /// Called often while the queue is full, and at the end. Stops reading ahead until the next
-    /// `read`, and returns what has been read ahead and cannot be given back.
+    /// `read`, and returns the next batch of what has been read ahead and cannot be given back.
     async fn pause(&mut self) -> Result<Vec<Parcel>> {
         Ok(Vec::new())
     }
@@ -116,6 +119,12 @@ pub(super) fn open(
 ) -> Result<(Arc<dyn Broker>, Format, String)> {
     let mut address = Address::parse(url)?;
     let in_url = address.take("format").map(|name| name.parse()).transpose()?;
+    if let Some((_, protocol)) = KAFKA_LISTENERS.iter().find(|(listener, _)| *listener == address.scheme) {
+        address.options.insert(0, ("security.protocol".into(), (*protocol).into()));
+        address.scheme = "kafka".into();
+    }
+    #[cfg(feature = "sqs")]
+    super::sqs::read_queue_url(&mut address);
     let (format, origin) = (format.or(in_url).unwrap_or_default(), address.origin());
     let broker: Result<Arc<dyn Broker>> = match address.scheme.as_str() {
         #[cfg(feature = "amqp")]
@@ -125,7 +134,9 @@ pub(super) fn open(
         #[cfg(feature = "sqs")]
         "sqs" => Ok(Arc::new(super::sqs::Sqs::new(address, format)?)),
         #[cfg(feature = "redis")]
-        "redis" | "rediss" => Ok(Arc::new(super::redis::Redis::new(address, format, role)?)),
+        "redis" | "rediss" | "valkey" | "valkeys" => {
+            Ok(Arc::new(super::redis::Redis::new(address, format, role)?))
+        }
         _ => {
             let _ = role;
             Err(Error::Invalid(

@@ -39,5 +39,5 @@ pub use self::destination::Destination;
 pub(crate) use self::driver::Refusal;
 pub use self::format::Format;
 pub(crate) use self::format::notes;
-pub(crate) use self::intake::{Intake, Purpose};
+pub(crate) use self::intake::{Intake, Purpose, Turn};
 pub use self::source::Source;

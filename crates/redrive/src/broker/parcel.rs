@@ -65,7 +65,20 @@ pub(super) struct Position {
 
 pub(super) type Fingerprint = [u8; 18];
 
+/// Where a group began to read a log. It is stored field by field too.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Start {
+    pub(super) at: Micros,
+    /// The next offset of each partition.
+    pub(super) offsets: Vec<(i32, i64)>,
+}
+
 impl Parcel {
+    pub(super) fn size(&self) -> usize {
+        let headers: usize = self.all_headers().map(|(name, value)| name.len() + value.len()).sum();
+        self.body.len() + headers + self.group.as_ref().map_or(0, Vec::len)
+    }
+
     pub(super) fn note(&self, name: &str) -> Option<&str> {
         self.notes.iter().find(|(known, _)| known == name).map(|(_, value)| value.as_str())
     }

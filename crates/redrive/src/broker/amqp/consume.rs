@@ -2,17 +2,19 @@
 //!
 //! A quorum queue drops a message that has been delivered too often, prefetched or not. So nothing is
 //! ever given back: to stop or to change the prefetch, the consumer is cancelled and read to its end.
+//! That may take several batches, since the prefetch counts messages and the inbox holds only so many bytes.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::{FutureExt, StreamExt};
-use lapin::message::Delivery;
 use lapin::options::{BasicAckOptions, BasicCancelOptions, BasicConsumeOptions, BasicQosOptions};
 use lapin::types::{FieldTable, ShortString};
-use lapin::{Channel, Connection, Consumer};
+use lapin::{Channel, Connection};
 use tokio::time::{Instant, sleep, timeout};
 
+use super::inbox::{Inbox, Status};
 use super::{count, explain, properties};
 use crate::broker::driver::Subscription;
 use crate::broker::parcel::Parcel;
@@ -25,25 +27,40 @@ pub(super) struct Consuming {
     connection: Connection,
     channel: Channel,
     queue: ShortString,
-    /// With its prefetch, which is zero once it has been cancelled.
-    consumer: Option<(Consumer, usize)>,
-    /// How much of the prefetch is used: deliveries that are not acknowledged.
-    unsettled: usize,
-    /// Taken from the consumer, and not yet returned.
-    taken: Vec<Delivery>,
+    inbox: Arc<Inbox>,
+    consumer: Option<Consumer>,
     /// What ended the consumer. It is reported once all that came before has been returned.
     error: Option<Error>,
-    /// The last that was returned, unless it is acknowledged.
-    last_tag: Option<u64>,
+    /// The tags of the last delivery that was returned, that is in the store, and that the broker knows to be.
+    returned: u64,
+    stored: u64,
+    acknowledged: u64,
     /// The queue has another consumer, which may be a reader that has gone silent. What that one holds comes back
     /// only once the broker has noticed, and must be stored before anything later.
     yields_until: Option<Instant>,
 }
 
+struct Consumer {
+    /// It brings no deliveries, only the consumer's end.
+    events: lapin::Consumer,
+    prefetch: usize,
+    /// The channel's last tag before this consumer's first.
+    began_after: u64,
+    phase: Phase,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Reading,
+    /// It is to be cancelled once nothing more is on its way. An acknowledgement would bring more.
+    Stopping,
+    Cancelled,
+}
+
 impl Consuming {
     pub(super) fn new(
-        connection: Connection,
-        channel: Channel,
+        (connection, channel): (Connection, Channel),
+        inbox: Arc<Inbox>,
         queue: ShortString,
         yields_until: Option<Instant>,
     ) -> Self {
@@ -51,82 +68,111 @@ impl Consuming {
             connection,
             channel,
             queue,
+            inbox,
             consumer: None,
-            unsettled: 0,
-            taken: Vec::new(),
             error: None,
-            last_tag: None,
+            returned: 0,
+            stored: 0,
+            acknowledged: 0,
             yields_until,
         }
     }
 
     async fn start(&mut self, prefetch: usize) -> lapin::Result<()> {
         self.channel.basic_qos(prefetch as u16, BasicQosOptions::default()).await?;
-        let (options, arguments) = (BasicConsumeOptions::default(), FieldTable::default());
-        let consumer = self.channel.basic_consume(self.queue.clone(), "".into(), options, arguments).await?;
-        (self.consumer, self.unsettled) = (Some((consumer, prefetch)), 0);
+        let (options, began_after) = (BasicConsumeOptions::default(), self.inbox.status().last_tag);
+        let events =
+            self.channel.basic_consume(self.queue.clone(), "".into(), options, FieldTable::default()).await?;
+        self.consumer = Some(Consumer { events, prefetch, began_after, phase: Phase::Reading });
         Ok(())
+    }
+
+    /// Waits until the inbox is so, or the consumer has ended.
+    async fn wait(&mut self, is_enough: impl Fn(Status) -> bool) {
+        let Some(consumer) = &mut self.consumer else { return };
+        let event = tokio::select! {
+            biased;
+            event = consumer.events.next() => event,
+            () = self.inbox.until(is_enough) => return,
+        };
+        self.error = match event {
+            Some(Err(error)) => Some(explain(error)),
+            _ if consumer.phase == Phase::Cancelled => self.error.take(),
+            _ => Some(Error::Broker("the broker cancelled the subscription; its queue may be gone".into())),
+        };
+        self.consumer = None;
     }
 
     /// Waits until the prefetch is used up, or the queue is empty. A quorum queue takes back what is on its
     /// way to a cancelled consumer, and puts it behind whatever it still has of a reader that died.
-    async fn let_arrive(&mut self) {
+    /// Returns false if the inbox must be emptied first.
+    async fn let_arrive(&mut self) -> bool {
         let mut lull = Instant::now();
-        while self.consumer.as_ref().is_some_and(|(_, prefetch)| self.unsettled < *prefetch) {
-            if self.take().now_or_never().is_none() {
-                let is_due =
-                    count(&self.channel, &self.queue).await.is_ok_and(|queue| queue.message_count() > 0);
-                if !is_due || lull.elapsed() > LONGEST_LULL {
-                    return;
-                }
-                if timeout(Duration::from_millis(20), self.take()).await.is_err() {
-                    continue;
-                }
+        while let Some(consumer) = &self.consumer {
+            let status = self.inbox.status();
+            if status.last_tag - self.acknowledged.max(consumer.began_after) >= consumer.prefetch as u64 {
+                break;
             }
-            lull = Instant::now();
+            let is_due = tokio::select! {
+                biased;
+                // What was given back is delivered first, so after a new message there is no more of it.
+                () = self.inbox.until(Status::is_full) => return !self.inbox.status().is_redelivering,
+                queue = count(&self.channel, &self.queue) => queue.is_ok_and(|queue| queue.message_count() > 0),
+            };
+            if !is_due || lull.elapsed() > LONGEST_LULL {
+                break;
+            }
+            let arrival = self.wait(|now| now.last_tag > status.last_tag);
+            if timeout(Duration::from_millis(20), arrival).await.is_ok() {
+                lull = Instant::now();
+            }
+        }
+        true
+    }
+
+    /// Ends the consumer, or gets as far as it can before the inbox is full.
+    async fn stop(&mut self) {
+        if let Some(consumer) = self.consumer.as_mut().filter(|consumer| consumer.phase != Phase::Cancelled) {
+            consumer.phase = Phase::Stopping;
+            if !self.let_arrive().await {
+                return;
+            }
+            let Some(consumer) = &mut self.consumer else { return };
+            consumer.phase = Phase::Cancelled;
+            let (channel, tag) = (self.channel.clone(), consumer.events.tag());
+            let mut cancel =
+                Box::pin(async move { channel.basic_cancel(tag, BasicCancelOptions::default()).await });
+            // The first poll sends it, ahead of any acknowledgement. The reply may come several batches later.
+            // If the call fails, so does the consumer.
+            if (&mut cancel).now_or_never().is_none() {
+                tokio::spawn(cancel);
+            }
+        }
+        self.send_acknowledgement().await;
+        self.wait(Status::is_full).await;
+    }
+
+    async fn send_acknowledgement(&mut self) {
+        if self.stored == self.acknowledged {
+            return;
+        }
+        let sent = self.channel.basic_ack(self.stored, BasicAckOptions { multiple: true }).await;
+        self.acknowledged = self.stored;
+        // What has come meanwhile may be on its last delivery, so it is still stored.
+        if let Err(error) = sent {
+            self.error.get_or_insert(explain(error));
         }
     }
 
-    async fn cancel(&mut self) {
-        self.let_arrive().await;
-        if let Some((consumer, prefetch @ 1..)) = &mut self.consumer {
-            *prefetch = 0;
-            // If it fails, so does the consumer.
-            let _ = self.channel.basic_cancel(consumer.tag(), BasicCancelOptions::default()).await;
-        }
-        while self.take().await {}
-    }
-
-    /// Returns false if the consumer has ended.
-    async fn take(&mut self) -> bool {
-        let Some((consumer, prefetch)) = &mut self.consumer else { return false };
-        self.error = match consumer.next().await {
-            Some(Ok(delivery)) => {
-                self.taken.push(delivery);
-                self.unsettled += 1;
-                return true;
-            }
-            Some(Err(error)) => Some(explain(error)),
-            None if *prefetch == 0 => None,
-            None => {
-                Some(Error::Broker("the broker cancelled the subscription; its queue may be gone".into()))
-            }
-        };
-        self.consumer = None;
-        false
+    fn is_idle(&self) -> bool {
+        self.inbox.status().count == 0 && self.error.is_none()
     }
 
     fn hand_over(&mut self) -> Result<Vec<Parcel>> {
-        let Some(last) = self.taken.last() else { return self.error.clone().map_or(Ok(Vec::new()), Err) };
-        self.last_tag = Some(last.delivery_tag);
-        let parcel = |delivery: Delivery| {
-            let mut parcel = Parcel { body: delivery.data.into(), ..properties::read(delivery.properties) };
-            if !delivery.exchange.is_empty() && !delivery.routing_key.is_empty() {
-                parcel.headers.insert(properties::ROUTING_KEY.into(), delivery.routing_key.into());
-            }
-            parcel
-        };
-        Ok(self.taken.drain(..).map(parcel).collect())
+        let deliveries = self.inbox.take();
+        let Some(last) = deliveries.last() else { return self.error.clone().map_or(Ok(Vec::new()), Err) };
+        self.returned = last.tag;
+        Ok(deliveries.into_iter().map(properties::read).collect())
     }
 }
 
@@ -141,37 +187,32 @@ impl Subscription for Consuming {
             return Ok(Vec::new());
         }
         // Twice a batch lets the broker send one while the store takes another.
-        if self.consumer.as_ref().is_some_and(|(_, prefetch)| !(most + 1..=4 * most).contains(prefetch)) {
-            self.cancel().await;
+        let fits =
+            |own: &Consumer| own.phase == Phase::Reading && (most + 1..=4 * most).contains(&own.prefetch);
+        if !self.consumer.as_ref().is_none_or(fits) {
+            self.stop().await;
         }
-        if self.taken.is_empty() && self.error.is_none() {
+        if self.is_idle() {
             if self.consumer.is_none() {
                 self.start(2 * most).await.map_err(explain)?;
             }
-            let _ = timeout(wait, self.take()).await;
+            let _ = timeout(wait, self.wait(|status| status.count > 0)).await;
         }
-        while self.take().now_or_never() == Some(true) {}
         self.hand_over()
     }
 
     async fn acknowledge(&mut self) -> Result<()> {
-        let Some(tag) = self.last_tag.take() else { return Ok(()) };
-        self.unsettled = self.taken.len();
-        match self.channel.basic_ack(tag, BasicAckOptions { multiple: true }).await {
-            Ok(()) => Ok(()),
-            // What has come meanwhile may be on its last delivery, so it is still stored.
-            Err(error) => {
-                self.cancel().await;
-                self.error.get_or_insert(explain(error));
-                Ok(())
-            }
+        self.stored = self.returned;
+        if self.consumer.as_ref().is_none_or(|consumer| consumer.phase != Phase::Stopping) {
+            self.send_acknowledgement().await;
         }
+        Ok(())
     }
 
     async fn pause(&mut self) -> Result<Vec<Parcel>> {
-        self.cancel().await;
+        self.stop().await;
         // With no consumer, a queue that has `x-expires` would be deleted.
-        if self.taken.is_empty() && self.error.is_none() {
+        if self.is_idle() {
             count(&self.channel, &self.queue).await.map_err(explain)?;
         }
         self.hand_over()
@@ -183,14 +224,23 @@ impl Subscription for Consuming {
 
     async fn is_empty(&mut self) -> Result<bool> {
         // The count leaves out what is on its way here.
-        self.cancel().await;
-        let left = count(&self.channel, &self.queue).await.map_err(explain)?.message_count();
-        Ok(self.taken.is_empty() && self.yields_until.is_none() && left == 0)
+        self.stop().await;
+        Ok(self.is_idle()
+            && self.yields_until.is_none()
+            && count(&self.channel, &self.queue).await.map_err(explain)?.message_count() == 0)
     }
 
-    async fn close(self: Box<Self>) {
+    async fn close(mut self: Box<Self>) {
+        self.inbox.close();
+        self.send_acknowledgement().await;
         // The channel's answer says that the acknowledgements have arrived.
         let _ = self.channel.close(200, "done".into()).await;
         let _ = self.connection.close(200, "done".into()).await;
+    }
+}
+
+impl Drop for Consuming {
+    fn drop(&mut self) {
+        self.inbox.close();
     }
 }

@@ -1,30 +1,34 @@
 //! RabbitMQ.
 
 mod consume;
+mod frames;
+mod inbox;
+mod inspect;
 mod properties;
+mod transport;
+mod url;
 
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use lapin::options::{BasicPublishOptions, ConfirmSelectOptions, QueueDeclareOptions};
 use lapin::protocol::{AMQPErrorKind, AMQPSoftError};
-use lapin::tcp::{OwnedIdentity, OwnedTLSConfig};
+use lapin::tcp::OwnedTLSConfig;
 use lapin::types::{AMQPValue, FieldTable, ShortString};
 use lapin::uri::AMQPUri;
-use lapin::{Channel, Connection, ConnectionProperties, ErrorKind};
+use lapin::{Channel, Connection, ErrorKind};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, timeout};
 
+use self::inbox::Inbox;
 use super::address::Address;
 use super::driver::{Bookmarks, Broker, CONNECT_TIMEOUT, Refusal, Role, Subscription};
 use super::notes;
 use super::parcel::Parcel;
 use crate::error::{Error, Result, require};
-
-const UNREADABLE: &str = "the client cannot read what the broker sent, such as a message whose id or header name is not \
-                          UTF-8; move it out of the queue, and restart the worker";
 
 pub(super) struct Amqp {
     role: Role,
@@ -37,8 +41,8 @@ pub(super) struct Amqp {
     routing_key: Option<ShortString>,
     /// Taken out while in use, so that a publish that is cut off leaves no replies for the next.
     publisher: Mutex<Option<(Connection, Channel)>>,
-    /// Set once the queue is known to outlast its consumers.
-    is_lasting: OnceCell<()>,
+    /// Set once the queue is known to be one that a source can read.
+    is_suitable: OnceCell<()>,
 }
 
 fn soft_error(error: &lapin::Error) -> Option<&AMQPSoftError> {
@@ -49,7 +53,6 @@ fn soft_error(error: &lapin::Error) -> Option<&AMQPSoftError> {
 
 fn explain(error: lapin::Error) -> Error {
     let said = match error.kind() {
-        ErrorKind::ParsingError(_) => return Error::Invalid(UNREADABLE.into()),
         ErrorKind::ProtocolError(error) => error.get_message().as_str().trim_end_matches('.').into(),
         _ => error.to_string(),
     };
@@ -94,34 +97,7 @@ impl Amqp {
             declare.as_deref().is_none_or(|kind| queue.is_some() && ["classic", "quorum"].contains(&kind)),
             "the option declare is classic or quorum, and goes with a queue"
         );
-        let [cacert, cert, key] = ["cacert", "cert", "key"].map(|option| address.take_file(option));
-        let (cacert, cert, key) = (cacert?, cert?, key?);
-        require!(cert.is_some() == key.is_some(), "give both of the options cert and key, or neither");
-        require!(
-            address.scheme == "amqps" || cacert.is_none() && cert.is_none(),
-            "certificates are for TLS; start the URL with amqps://"
-        );
-        let own = ["heartbeat", "auth_mechanism"].map(|name| Some(format!("{name}={}", address.take(name)?)));
-        address
-            .finish("queue, exchange, routing_key, declare, cacert, cert, key, heartbeat, auth_mechanism")?;
-        require!(
-            address.path.matches('/').count() <= 1,
-            "the URL's path is the virtual host alone; give the queue as ?queue=QUEUE"
-        );
-        let own: Vec<_> = own.into_iter().flatten().collect();
-        let url = format!("{}?{}", address.base().trim_end_matches('/'), own.join("&"));
-        let mut uri: AMQPUri =
-            url.parse().map_err(|why| Error::Invalid(format!("the broker URL is not valid: {why}")))?;
-        // A silent connection is noticed after two of these.
-        uri.query.heartbeat.get_or_insert(10);
-        if address.scheme == "amqps" {
-            // An application that has chosen a provider keeps it.
-            let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-        }
-        let tls = OwnedTLSConfig {
-            identity: cert.zip(key).map(|(pem, key)| OwnedIdentity::PKCS8 { pem, key }),
-            cert_chain: cacert.map(|pem| String::from_utf8_lossy(&pem).into()),
-        };
+        let (uri, tls) = url::read_connection(address)?;
         let (exchange, routing_key) = (exchange.unwrap_or_default(), routing_key.or(queue.clone()));
         Ok(Self {
             role,
@@ -132,30 +108,21 @@ impl Amqp {
             exchange,
             routing_key,
             publisher: Mutex::default(),
-            is_lasting: OnceCell::new(),
+            is_suitable: OnceCell::new(),
         })
     }
 
-    async fn connect(&self) -> Result<(Connection, Channel)> {
+    /// What the channel's consumers are delivered goes to the inbox.
+    async fn connect(&self, inbox: Arc<Inbox>) -> Result<(Connection, Channel)> {
         let connect = async {
-            let properties = ConnectionProperties::default().with_connection_name("redrive".into());
-            let (uri, runtime) = (self.uri.clone(), lapin::runtime::default_runtime()?);
-            let connection =
-                Connection::connect_uri_with_config(uri, properties, self.tls.clone(), runtime).await?;
+            let connection = transport::connect(self.uri.clone(), self.tls.clone(), inbox).await?;
             self.declare(&connection).await?;
             let channel = connection.create_channel().await?;
             Ok((connection, channel))
         };
         let silent =
             |_| Error::Broker("the broker did not answer; check the URL's host, port and TLS".into());
-        timeout(CONNECT_TIMEOUT, connect).await.map_err(silent)?.map_err(|error: lapin::Error| {
-            match error.kind() {
-                ErrorKind::ParsingError(_) => {
-                    Error::Broker("the answer is not AMQP; check the URL's port and TLS".into())
-                }
-                _ => explain(error),
-            }
-        })
+        timeout(CONNECT_TIMEOUT, connect).await.map_err(silent)?.map_err(explain)
     }
 
     /// Declaring a queue that exists with other arguments would fail, so it looks first.
@@ -175,38 +142,6 @@ impl Amqp {
             }
             result => result.map(drop),
         }
-    }
-
-    /// A source cancels its consumer to slow down, and that would delete such a queue with all that it holds.
-    /// The broker says what a queue is only when a declaration differs from it.
-    async fn refuse_auto_delete(&self, queue: &ShortString) -> Result<()> {
-        for durable in [true, false] {
-            let ((connection, channel), options) =
-                (self.connect().await?, QueueDeclareOptions { durable, ..Default::default() });
-            let declared = channel.queue_declare(queue.clone(), options, FieldTable::default()).await;
-            let _ = connection.close(200, "done".into()).await;
-            let Err(error) = declared else { break };
-            let differs = |what| error.to_string().contains(&format!("arg '{what}'"));
-            require!(
-                !differs("auto_delete"),
-                "the queue {queue} is auto-delete, and would vanish with its messages; make it anew without that"
-            );
-            match soft_error(&error) {
-                Some(AMQPSoftError::PRECONDITIONFAILED) if differs("durable") => {}
-                Some(AMQPSoftError::PRECONDITIONFAILED) => break,
-                Some(AMQPSoftError::ACCESSREFUSED) => {
-                    tracing::warn!(
-                        queue = queue.as_str(),
-                        "this user may not configure the queue, so it cannot be checked; it must not be auto-delete"
-                    );
-                    break;
-                }
-                // A broker may close the connection at any declaration of a transient queue.
-                _ if !durable => break,
-                _ => return Err(explain(error)),
-            }
-        }
-        Ok(())
     }
 
     fn routing_key(&self, parcel: &Parcel) -> ShortString {
@@ -235,8 +170,9 @@ impl Amqp {
             let confirmation = confirm.await?;
             acks.push(confirmation.is_ack());
             // One confirm may cover many messages, and the client may give a return to any of them.
-            returned.extend(confirmation.take_message().map(|mut message| {
-                properties::read(std::mem::take(&mut message.properties)).headers.remove(notes::ID)
+            returned.extend(confirmation.take_message().map(|message| {
+                let id = message.properties.headers().as_ref()?.inner().get(notes::ID)?;
+                id.as_long_string().map(ToString::to_string)
             }));
         }
         let result = |(parcel, is_ack): (&Parcel, bool)| match is_ack {
@@ -267,13 +203,14 @@ impl Broker for Amqp {
     }
 
     async fn subscribe(&self, _: &dyn Bookmarks) -> Result<Box<dyn Subscription>> {
-        let ((connection, channel), queue) = (self.connect().await?, self.queue.clone().unwrap_or_default());
+        let (inbox, queue) = (Arc::<Inbox>::default(), self.queue.clone().unwrap_or_default());
+        let (connection, channel) = self.connect(inbox.clone()).await?;
         let has_consumer = count(&channel, &queue).await.map_err(explain)?.consumer_count() > 0;
-        self.is_lasting.get_or_try_init(|| self.refuse_auto_delete(&queue)).await?;
+        self.is_suitable.get_or_try_init(|| inspect::check(self, &queue)).await?;
         // The broker gives up on a silent connection within three heartbeats.
         let patience = Duration::from_secs(3 * u64::from(self.uri.query.heartbeat.unwrap_or(0)) + 5);
         let yields_until = (has_consumer && self.role != Role::Import).then(|| Instant::now() + patience);
-        Ok(Box::new(consume::Consuming::new(connection, channel, queue, yields_until)))
+        Ok(Box::new(consume::Consuming::new((connection, channel), inbox, queue, yields_until)))
     }
 
     async fn publish(&self, parcels: &[Parcel]) -> Result<Vec<Result<(), Refusal>>> {
@@ -281,7 +218,7 @@ impl Broker for Amqp {
         let (connection, channel) = match kept {
             Some(kept) => kept,
             None => {
-                let (connection, channel) = self.connect().await?;
+                let (connection, channel) = self.connect(Arc::default()).await?;
                 channel.confirm_select(ConfirmSelectOptions::default()).await.map_err(explain)?;
                 (connection, channel)
             }

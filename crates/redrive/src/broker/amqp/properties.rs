@@ -1,26 +1,29 @@
 //! Between a parcel's headers, and AMQP's properties and typed headers.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Buf;
 use lapin::BasicProperties;
+use lapin::types::parsing::parse_value;
 use lapin::types::{AMQPValue, FieldTable, MAX_SHORT_STRING_LENGTH, ShortString};
+use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 use serde_json::Value;
 
+use super::frames::{Delivery, short_string};
 use crate::broker::parcel::Parcel;
 
 pub(super) const ROUTING_KEY: &str = "amqp-routing-key";
 const TIMESTAMP: &str = "amqp-timestamp";
 
-type Get = fn(&BasicProperties) -> &Option<ShortString>;
 type Set = fn(BasicProperties, ShortString) -> BasicProperties;
 
 /// The properties that are text, and the header that stands for each.
-const PROPERTIES: [(&str, Get, Set); 6] = [
-    ("Content-Type", BasicProperties::content_type, BasicProperties::with_content_type),
-    ("Content-Encoding", BasicProperties::content_encoding, BasicProperties::with_content_encoding),
-    ("amqp-correlation-id", BasicProperties::correlation_id, BasicProperties::with_correlation_id),
-    ("amqp-reply-to", BasicProperties::reply_to, BasicProperties::with_reply_to),
-    ("amqp-type", BasicProperties::kind, BasicProperties::with_type),
-    ("amqp-app-id", BasicProperties::app_id, BasicProperties::with_app_id),
+const PROPERTIES: [(&str, Set); 6] = [
+    ("Content-Type", BasicProperties::with_content_type),
+    ("Content-Encoding", BasicProperties::with_content_encoding),
+    ("amqp-correlation-id", BasicProperties::with_correlation_id),
+    ("amqp-reply-to", BasicProperties::with_reply_to),
+    ("amqp-type", BasicProperties::with_type),
+    ("amqp-app-id", BasicProperties::with_app_id),
 ];
 
 /// The broker counts deliveries in the first two, and would route the message by the others.
@@ -29,29 +32,121 @@ const NOT_CARRIED: [&str; 4] = ["x-delivery-count", "x-acquired-count", "CC", "B
 /// All properties go in one frame of 128 KiB.
 const MOST_BYTES: usize = 127 << 10;
 
-/// A parcel with no body.
-pub(super) fn read(properties: BasicProperties) -> Parcel {
-    let mut parcel = Parcel {
-        id: properties.message_id().as_ref().map(ToString::to_string),
-        priority: properties.priority().unwrap_or(0).into(),
-        ..Parcel::default()
-    };
-    let headers = properties.headers().iter().flatten();
-    for (name, value) in headers.filter(|(name, _)| !NOT_CARRIED.contains(&name.as_str())) {
-        if !matches!(value, AMQPValue::LongString(text) if str::from_utf8(text.as_bytes()).is_ok()) {
-            parcel.exact.headers.extend(serde_json::to_value(value).map(|exact| (name.to_string(), exact)));
+/// Deeper tables are kept as bytes. The client reads 64 levels, and the JSON of their exact form a few less.
+const DEEPEST: usize = 60;
+
+const NOT_TEXT: &str = "a property, a header's name or the routing key is not UTF-8";
+const BAD_VALUE: &str =
+    "a header is nested too deeply, has a name within it that is not UTF-8, or is of no known type";
+
+/// What cannot be read is the parcel's flaw, and is kept in a form that can be published.
+pub(super) fn read(delivery: Delivery) -> Parcel {
+    let mut parcel = Parcel { body: delivery.body.into(), ..Parcel::default() };
+    if read_properties(&delivery.properties, &mut parcel).is_none() {
+        parcel.flaw = Some("its properties are cut short");
+    }
+    if !delivery.exchange.is_empty() && !delivery.routing_key.is_empty() {
+        let key = text(&delivery.routing_key, &mut parcel);
+        parcel.headers.insert(ROUTING_KEY.into(), key);
+    }
+    parcel
+}
+
+fn text(bytes: &[u8], parcel: &mut Parcel) -> String {
+    const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
+    String::from_utf8(bytes.into()).unwrap_or_else(|_| {
+        parcel.flaw = Some(NOT_TEXT);
+        percent_encode(bytes, ESCAPED).to_string()
+    })
+}
+
+/// Flags say which properties follow, from the highest bit down. The client's parser takes all of them or none.
+fn read_properties(mut input: &[u8], parcel: &mut Parcel) -> Option<()> {
+    enum Field {
+        Header(&'static str),
+        Table,
+        DeliveryMode,
+        Priority,
+        Id,
+        Timestamp,
+        Dropped,
+    }
+    use Field::*;
+    let [content_type, encoding, correlation, reply_to, kind, app] = PROPERTIES.map(|(name, _)| Header(name));
+    let (expiration, user) = (Dropped, Dropped);
+    let fields = [
+        content_type,
+        encoding,
+        Table,
+        DeliveryMode,
+        Priority,
+        correlation,
+        reply_to,
+        expiration,
+        Id,
+        Timestamp,
+        kind,
+        user,
+        app,
+    ];
+    let (flags, mut named) = (input.try_get_u16().ok()?, Vec::new());
+    for (_, field) in fields.into_iter().enumerate().filter(|(at, _)| flags & (0x8000 >> at) != 0) {
+        match field {
+            Header(name) => named.push((name.into(), text(short_string(&mut input)?, parcel))),
+            Table => {
+                let length = input.try_get_u32().ok()? as usize;
+                read_headers(input.split_off(..length)?, parcel)?;
+            }
+            DeliveryMode => _ = input.try_get_u8().ok()?,
+            Priority => parcel.priority = input.try_get_u8().ok()?.into(),
+            Id => parcel.id = Some(text(short_string(&mut input)?, parcel)),
+            Timestamp => named.push((TIMESTAMP.into(), input.try_get_u64().ok()?.to_string())),
+            Dropped => _ = short_string(&mut input)?,
         }
-        let text = match as_json(value) {
+    }
+    parcel.headers.extend(named);
+    Some(())
+}
+
+fn read_headers(mut table: &[u8], parcel: &mut Parcel) -> Option<()> {
+    while !table.is_empty() {
+        let name = text(short_string(&mut table)?, parcel);
+        let value = match parse_value(table).ok().filter(|(_, value)| depth(value) <= DEEPEST) {
+            Some((rest, value)) => {
+                table = rest;
+                value
+            }
+            None => {
+                parcel.flaw = Some(BAD_VALUE);
+                // An array or a table says how long it is. After a type that is not known, nothing can be read.
+                let length = match *table {
+                    [b'A' | b'F', a, b, c, d, ..] => 5 + u32::from_be_bytes([a, b, c, d]) as usize,
+                    _ => table.len(),
+                };
+                AMQPValue::ByteArray(table.split_off(..length)?.into())
+            }
+        };
+        if NOT_CARRIED.contains(&name.as_str()) {
+            continue;
+        }
+        if !matches!(&value, AMQPValue::LongString(text) if str::from_utf8(text.as_bytes()).is_ok()) {
+            parcel.exact.headers.extend(serde_json::to_value(&value).map(|exact| (name.clone(), exact)));
+        }
+        let text = match as_json(&value) {
             Value::String(text) => text,
             other => other.to_string(),
         };
-        parcel.headers.insert(name.to_string(), text);
+        parcel.headers.insert(name, text);
     }
-    for (name, get, _) in PROPERTIES {
-        parcel.headers.extend(get(&properties).as_ref().map(|value| (name.into(), value.to_string())));
+    Some(())
+}
+
+fn depth(value: &AMQPValue) -> usize {
+    match value {
+        AMQPValue::FieldArray(array) => 1 + array.as_slice().iter().map(depth).max().unwrap_or(0),
+        AMQPValue::FieldTable(table) => 1 + table.inner().values().map(depth).max().unwrap_or(0),
+        _ => 0,
     }
-    parcel.headers.extend(properties.timestamp().map(|seconds| (TIMESTAMP.into(), seconds.to_string())));
-    parcel
 }
 
 fn as_json(value: &AMQPValue) -> Value {
@@ -76,7 +171,12 @@ pub(super) fn check(parcel: &Parcel) -> Result<(), String> {
     if parcel.headers.keys().any(|name| name.len() > MAX_SHORT_STRING_LENGTH || name.contains('\0')) {
         return Err("a header's name is over 255 bytes or holds a NUL, which AMQP does not allow".into());
     }
-    match parcel.all_headers().map(|(name, value)| name.len() + value.len() + 6).sum::<usize>() > MOST_BYTES {
+    // The text of a typed header, such as base64, can be longer than what is sent.
+    let size = |(name, text): (&String, &String)| match parcel.exact(name) {
+        Some(AMQPValue::ByteArray(bytes)) => name.len() + bytes.as_slice().len() + 6,
+        _ => name.len() + text.len() + 6,
+    };
+    match parcel.all_headers().map(size).sum::<usize>() > MOST_BYTES {
         true => Err("its headers do not fit RabbitMQ's frame of 128 KiB".into()),
         false => Ok(()),
     }
@@ -88,7 +188,7 @@ pub(super) fn write(parcel: &Parcel) -> BasicProperties {
     let (mut properties, mut table) =
         (BasicProperties::default().with_delivery_mode(PERSISTENT), FieldTable::default());
     for (name, value) in parcel.all_headers() {
-        if let Some((_, _, set)) = PROPERTIES.iter().find(|(known, _, _)| known == name)
+        if let Some((_, set)) = PROPERTIES.iter().find(|(known, _)| known == name)
             && let Some(value) = short(value)
         {
             properties = set(properties, value);
@@ -110,4 +210,30 @@ pub(super) fn write(parcel: &Parcel) -> BasicProperties {
         properties = properties.with_priority(parcel.priority.try_into().unwrap_or(u8::MAX));
     }
     properties.with_headers(table)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parcel(properties: &[u8]) -> Parcel {
+        read(Delivery { properties: properties.to_vec().into(), body: b"body".into(), ..Delivery::default() })
+    }
+
+    #[test]
+    fn damaged_properties_never_cost_the_body() {
+        // A content type, a table that holds a table and a number, a priority, an id and a time.
+        let whole = b"\xa8\xc0\x01t\0\0\0\x0e\x01aF\0\0\0\x03\x01bV\x01nB\x07\x04\x01i\0\0\0\0\0\0\0\x09";
+        let read = parcel(whole);
+        assert_eq!((read.flaw, read.id.as_deref(), read.priority), (None, Some("i"), 4));
+        assert_eq!(Vec::from_iter(read.headers.values()), ["t", r#"{"b":null}"#, "9", "7"]);
+        for at in 0..whole.len() {
+            assert!(parcel(&whole[..at]).flaw.is_some());
+            for byte in 0..=u8::MAX {
+                let damaged = parcel(&[&whole[..at], &[byte], &whole[at + 1..]].concat());
+                assert_eq!(damaged.body, b"body"[..]);
+                assert!(write(&damaged).headers().is_some());
+            }
+        }
+    }
 }

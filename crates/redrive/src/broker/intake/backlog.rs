@@ -1,5 +1,6 @@
 //! How many messages a source may read next.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -26,6 +27,9 @@ pub(super) struct Backlog<'a> {
     added: u64,
     /// Messages lately read, and their bytes. Stores count no bytes, so the backlog's are reckoned from these.
     sample: (u64, u64),
+    /// The same for each of the latest batches, oldest first, and their sums. They cover what the queue holds.
+    latest: VecDeque<(u64, u64)>,
+    latest_sum: (u64, u64),
     /// Waiting messages that were measured instead, and their bytes.
     measured: (u64, u64),
     measure_at: Instant,
@@ -45,6 +49,8 @@ impl<'a> Backlog<'a> {
             counted: None,
             added: 0,
             sample: (0, 0),
+            latest: VecDeque::new(),
+            latest_sum: (0, 0),
             measured: (0, 0),
             measure_at: Instant::now(),
             batch: 4,
@@ -59,6 +65,10 @@ impl<'a> Backlog<'a> {
         if self.sample.0 > 2 * self.held().max(BATCH_COUNT as u64) {
             self.sample = (self.sample.0 / 2, self.sample.1 / 2);
         }
+        if self.purpose != Purpose::Import {
+            self.latest.push_back((count as u64, bytes as u64));
+            self.latest_sum = (self.latest_sum.0 + count as u64, self.latest_sum.1 + bytes as u64);
+        }
         let fitting = BATCH_BYTES / (bytes / count).max(1);
         self.batch = self.batch.max(4 * count).min(fitting).clamp(1, BATCH_COUNT);
         self.pause = Duration::ZERO;
@@ -68,7 +78,22 @@ impl<'a> Backlog<'a> {
         self.counted.map_or(0, |(_, count)| count) + self.added
     }
 
-    fn free(&self) -> usize {
+    /// A mean hides a run of large messages after many small ones. A queue is mostly worked in order, so
+    /// this takes what it holds to be the messages that were read last.
+    fn latest_bytes(&mut self) -> u64 {
+        let (held, sum) = (self.held().saturating_sub(self.measured.0), &mut self.latest_sum);
+        while let Some((count, bytes)) = self.latest.pop_front_if(|(count, _)| sum.0 - *count >= held) {
+            *sum = (sum.0 - count, sum.1 - bytes);
+        }
+        let finished =
+            self.latest.front().map_or(0, |(count, bytes)| bytes * sum.0.saturating_sub(held) / count);
+        sum.1 - finished
+    }
+
+    fn free(&mut self) -> usize {
+        if self.measured.1 + self.latest_bytes() >= self.source.max_backlog_bytes {
+            return 0;
+        }
         let ((measured, bytes), mean) = (self.measured, (self.sample.1 / self.sample.0.max(1)).max(1));
         let by_bytes = measured + self.source.max_backlog_bytes.saturating_sub(bytes).div_ceil(mean);
         self.source.max_backlog.min(by_bytes).saturating_sub(self.held()).min(self.batch as u64) as usize
@@ -89,14 +114,13 @@ impl<'a> Backlog<'a> {
         Ok((count, bytes))
     }
 
-    /// A store that is down has no room.
-    pub(super) async fn room(&mut self) -> usize {
+    pub(super) async fn room(&mut self) -> Result<usize> {
         if self.purpose == Purpose::Import {
-            return self.batch;
+            return Ok(self.batch);
         }
         let is_fresh = self.counted.is_some_and(|(at, _)| at.elapsed() < RECOUNT_AFTER.0);
         if !is_fresh || self.added >= RECOUNT_AFTER.1 || self.free() < self.batch {
-            let Ok(queues) = self.store.queues().await else { return 0 };
+            let queues = self.store.queues().await?;
             let counts =
                 queues.into_iter().find(|counts| counts.name == self.source.queue).unwrap_or_default();
             (self.counted, self.added) =
@@ -127,7 +151,7 @@ impl<'a> Backlog<'a> {
             );
             self.full_since = None;
         }
-        self.free()
+        Ok(self.free())
     }
 
     /// How long to wait before asking for room again.

@@ -8,17 +8,18 @@ use tokio_util::sync::CancellationToken;
 use tracing::{error, info};
 
 use super::backlog::Backlog;
+use super::repeats::Repeats;
 use super::shelve::Shelver;
 use super::{Intake, Purpose};
 use crate::broker::driver::Subscription;
 use crate::broker::parcel::Parcel;
-use crate::limits::BATCH_COUNT;
+use crate::limits::{BATCH_BYTES, BATCH_COUNT};
 use crate::stats::SourceState;
 use crate::{Error, Result};
 
-/// A store that takes longer to make a batch safe does so for several at once, up to so many messages.
+/// A store that takes longer to make a batch safe does so for several at once, up to so many messages and bytes.
 const SLOW_TO_BE_DURABLE: Duration = Duration::from_millis(50);
-const MOST_UNACKNOWLEDGED: usize = 20 * BATCH_COUNT;
+const MOST_UNACKNOWLEDGED: (usize, usize) = (20 * BATCH_COUNT, 8 * BATCH_BYTES);
 /// Nor for longer than this, which is well within the time that SQS hides them.
 const LONGEST_UNACKNOWLEDGED: Duration = Duration::from_secs(2);
 
@@ -32,9 +33,19 @@ impl Intake {
         let (mut shelver, store_life) =
             (Shelver::new(self), holding(subscription, self.wait_until_durable()).await?);
         let (mut unacknowledged, mut is_slow, mut has_read) = (0, false, false);
-        let mut first_read = Instant::now();
+        let (mut first_read, mut unacknowledged_bytes) = (Instant::now(), 0);
+        let mut repeats = Repeats::default();
         loop {
-            let (is_last, room) = (stop.is_cancelled(), holding(subscription, backlog.room()).await);
+            let (is_last, counted) = (stop.is_cancelled(), holding(subscription, backlog.room()).await);
+            // A store that is down has no room.
+            let room = *counted.as_ref().unwrap_or(&0);
+            match &counted {
+                Ok(_) => repeats = Repeats::default(),
+                Err(error) if repeats.is_worth_logging(error) => {
+                    error!(source = self.source.name, %error, "the store is failing; not reading");
+                }
+                Err(_) => {}
+            }
             let is_reading = room > 0 && !is_last;
             let wait = match self.purpose {
                 _ if unacknowledged > 0 || !has_read => Duration::from_millis(10),
@@ -48,6 +59,7 @@ impl Intake {
             };
             let parcels: Vec<Parcel> = parcels.unwrap_or_default();
             let before = self.enter(match room {
+                _ if counted.is_err() => SourceState::Failing,
                 0 => SourceState::Full,
                 _ if parcels.is_empty() && subscription.stands_by() => SourceState::Standby,
                 _ => SourceState::Reading,
@@ -67,18 +79,21 @@ impl Intake {
                 *self.waits_since.lock() = None;
             }
             if unacknowledged == 0 {
-                first_read = Instant::now();
+                (first_read, unacknowledged_bytes) = (Instant::now(), 0);
             }
             if count > 0 {
                 self.is_drained.store(false, Ordering::SeqCst);
-                backlog.add(count, parcels.iter().map(|parcel| parcel.body.len()).sum());
+                let bytes = parcels.iter().map(Parcel::size).sum();
+                backlog.add(count, bytes);
+                unacknowledged_bytes += bytes;
                 holding(subscription, shelver.shelve(parcels)).await?;
                 unacknowledged += count;
             }
             let gathers = is_slow
                 && is_reading
                 && count > 0
-                && unacknowledged < MOST_UNACKNOWLEDGED
+                && unacknowledged < MOST_UNACKNOWLEDGED.0
+                && unacknowledged_bytes < MOST_UNACKNOWLEDGED.1
                 && first_read.elapsed() < LONGEST_UNACKNOWLEDGED;
             if unacknowledged > 0 && !gathers {
                 let began = Instant::now();
@@ -93,7 +108,8 @@ impl Intake {
             } else if count == 0 && is_reading && self.purpose != Purpose::Serve {
                 self.is_drained.store(subscription.is_empty().await?, Ordering::SeqCst);
             }
-            if is_last || self.purpose == Purpose::Import && self.is_drained() {
+            // What was read ahead may be several batches.
+            if is_last && count == 0 || self.purpose == Purpose::Import && self.is_drained() {
                 return Ok(());
             }
             if room == 0 && count == 0 {
@@ -106,22 +122,30 @@ impl Intake {
         self.patiently(|| self.store.wait_until_durable(&self.source.queue)).await
     }
 
-    /// Tries a store's operation for as long as it takes. Giving a batch back would count against it.
+    /// Tries a store's operation for as long as it takes, through a refusal as through an outage: giving a
+    /// batch back would count against its messages.
     pub(super) async fn patiently<T, F: Future<Output = Result<T>>>(
         &self,
         operation: impl Fn() -> F,
     ) -> Result<T> {
-        let mut wait = Duration::ZERO;
+        let (mut wait, mut repeats) = (Duration::ZERO, Repeats::default());
         loop {
             match operation().await {
                 Err(error) if self.purpose != Purpose::Import => {
-                    if wait.is_zero() {
+                    self.enter(SourceState::Failing);
+                    if repeats.is_worth_logging(&error) {
                         error!(source = self.source.name, %error, "the store is failing; holding what was read");
                     }
                     wait = (wait * 2).clamp(Duration::from_millis(20), Duration::from_secs(1));
                     sleep(wait).await;
                 }
-                result => return result,
+                result => {
+                    if !wait.is_zero() {
+                        self.enter(SourceState::Reading);
+                        info!(source = self.source.name, "the store works again");
+                    }
+                    return result;
+                }
             }
         }
     }

@@ -2,6 +2,7 @@
 
 mod backlog;
 mod flow;
+mod repeats;
 mod shelve;
 mod turn;
 
@@ -15,7 +16,8 @@ use tokio_util::sync::CancellationToken;
 use tracing::error;
 
 use self::backlog::Backlog;
-use self::turn::Turn;
+use self::repeats::Repeats;
+pub(crate) use self::turn::Turn;
 use super::driver::{self, Broker, CONNECT_TIMEOUT, Role};
 use super::{Format, Source};
 use crate::dead::Imported;
@@ -127,7 +129,7 @@ impl Intake {
         // Waiting for a batch to be safe blocks its connection, and must not cost the turn.
         let store = self.store.clone().twin();
         let turn = (!self.broker.keeps_order()).then(|| Turn::new(&*store, &self.source.queue, &name, lease));
-        let mut wait = Duration::ZERO;
+        let (mut wait, mut repeats) = (Duration::ZERO, Repeats::default());
         while !stop.is_cancelled() {
             let result = match &turn {
                 Some(turn) => self.session_in_turn(turn, &stop).await,
@@ -135,21 +137,11 @@ impl Intake {
             };
             let Err(error) = result else { continue };
             self.is_drained.store(false, Ordering::SeqCst);
-            let is_new = self.enter(SourceState::Failing) != SourceState::Failing;
-            if let Error::Invalid(_) = error {
-                // Each further try would count against the messages, so the turn is kept from other workers too.
-                error!(source = self.source.name, broker = self.origin, %error, "the source has stopped");
-                let keep = async {
-                    while let Some(turn) = &turn {
-                        turn.take(drop).await;
-                        turn.keep(|| false).await;
-                    }
-                };
-                stop.run_until_cancelled(keep).await;
-                return stop.cancelled().await;
-            } else if is_new {
+            if self.enter(SourceState::Failing) != SourceState::Failing {
+                (wait, repeats) = (Duration::ZERO, Repeats::default());
+            }
+            if repeats.is_worth_logging(&error) {
                 error!(source = self.source.name, broker = self.origin, %error, "the source is failing; trying again");
-                wait = Duration::ZERO;
             }
             wait = (wait * 2).clamp(Duration::from_millis(100), Duration::from_secs(5));
             stop.run_until_cancelled(sleep(wait.mul_f64(rand::random_range(0.5..1.0)))).await;
@@ -162,7 +154,7 @@ impl Intake {
             self.enter(SourceState::Standby);
             self.is_drained.store(is_idle, Ordering::SeqCst);
         };
-        if stop.run_until_cancelled(turn.take(standing_by)).await.is_none() {
+        if stop.run_until_cancelled(turn.take(standing_by)).await.transpose()?.is_none() {
             return Ok(());
         }
         self.is_drained.store(false, Ordering::SeqCst);
@@ -172,9 +164,7 @@ impl Intake {
         };
         let result =
             tokio::select! { result = self.session(stop) => result, () = turn.keep(is_idle) => Ok(()) };
-        if !matches!(result, Err(Error::Invalid(_))) {
-            turn.give_up().await;
-        }
+        turn.give_up().await;
         result
     }
 
@@ -183,7 +173,7 @@ impl Intake {
         let mut backlog = Backlog::new(&*self.store, &self.source, self.purpose);
         let subscribe = async {
             // A broker counts each delivery, and may drop a message that it has made too many of.
-            while backlog.room().await == 0 {
+            while backlog.room().await? == 0 {
                 self.enter(SourceState::Full);
                 sleep(backlog.pause()).await;
             }

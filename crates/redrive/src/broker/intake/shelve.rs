@@ -13,7 +13,7 @@ use tracing::{error, info};
 use super::{Intake, Purpose};
 use crate::broker::driver::Bookmarks;
 use crate::broker::format::Reading;
-use crate::broker::parcel::{Parcel, Position, digest};
+use crate::broker::parcel::{Parcel, Position, Start, digest};
 use crate::limits::next_batch;
 use crate::message::{Died, Progress};
 use crate::store::{Condition, Entry};
@@ -157,12 +157,25 @@ impl Bookmarks for Intake {
     async fn last_stored(&self, partition: i32) -> Result<Option<Position>> {
         Ok(last_in(self.store.mark(&self.source.queue, &self.mark_of(partition)).await?.1.as_deref()))
     }
+
+    async fn first_start(&self, now: Start) -> Result<Start> {
+        let (queue, name) = (&self.source.queue, self.mark_of("start"));
+        loop {
+            let old = self.store.mark(queue, &name).await?.1;
+            if let Some(first) = old.as_deref().and_then(|mark| postcard::from_bytes(mark).ok()) {
+                return Ok(first);
+            }
+            if self.store.swap_mark(queue, &name, old, postcard::to_stdvec(&now).unwrap_or_default()).await? {
+                return Ok(now);
+            }
+        }
+    }
 }
 
 impl Intake {
-    fn mark_of(&self, partition: i32) -> String {
+    fn mark_of(&self, part: impl std::fmt::Display) -> String {
         let (topic, group) = (self.broker.place(), self.broker.group().unwrap_or_default());
-        format!("offset:{}:{topic}:{group}:{partition}", self.source.name)
+        format!("offset:{}:{topic}:{group}:{part}", self.source.name)
     }
 
     /// Admits what the partition's mark does not cover, and moves the mark in the same commit. Returns it.

@@ -17,8 +17,9 @@ use super::client::{Client, Member, State, is_passing, look_up};
 use super::epoch::{self, Place};
 use super::{Kafka, explain, on_thread, record, start};
 use crate::broker::driver::{Bookmarks, CONNECT_TIMEOUT, Subscription};
-use crate::broker::parcel::Parcel;
+use crate::broker::parcel::{Parcel, Start};
 use crate::limits::BATCH_BYTES;
+use crate::time::Clock;
 use crate::{Error, Result};
 
 /// Pausing throws away what was fetched ahead, so a short wait does without.
@@ -54,7 +55,7 @@ impl Consuming {
             }
             Ok(partitions) => partitions,
             Err(error) => {
-                this.take_ready(usize::MAX);
+                this.take_ready(usize::MAX, 0);
                 return Err(this.client().context().complaints.behind(error));
             }
         };
@@ -73,19 +74,29 @@ impl Consuming {
         let all = partitions.clone().into_iter();
         let committed =
             self.blocking(|client, topic| epoch::committed(client, topic, all)).await?.map_err(explain)?;
+        let at = Clock::default().now();
+        let offsets = match kafka.starts_latest && committed.is_empty() {
+            true => {
+                let all = partitions.clone();
+                self.blocking(move |client, topic| start::ends(client, topic, &all))
+                    .await?
+                    .map_err(explain)?
+            }
+            false => committed.iter().map(|&(partition, offset, _)| (partition, offset)).collect(),
+        };
+        let mut first = bookmarks.first_start(Start { at, offsets }).await?;
         let mut stored = Vec::new();
-        for partition in
-            partitions.iter().filter(|partition| committed.iter().all(|(known, ..)| known != *partition))
-        {
-            stored.extend(bookmarks.last_stored(*partition).await?);
+        for partition in partitions {
+            let is_committed = committed.iter().any(|(known, ..)| *known == partition);
+            let last = if is_committed { None } else { bookmarks.last_stored(partition).await? };
+            first.offsets.retain(|(known, _)| *known != partition || !is_committed && last.is_none());
+            stored.extend(last);
         }
-        let (config, starts_latest) = (kafka.config.clone(), kafka.starts_latest && committed.is_empty());
+        let (config, is_new) = (kafka.config.clone(), first.at == at);
         let find = move |client: &Client, topic: &str| {
-            let places = match stored.is_empty() {
-                false => start::after(&config, topic, stored)?,
-                true if starts_latest => start::ends(client, topic, &partitions)?,
-                true => Vec::new(),
-            };
+            let offsets = if is_new { first.offsets } else { start::still_valid(client, topic, first)? };
+            let mut places = start::after(&config, topic, stored)?;
+            places.extend(offsets.into_iter().map(|(partition, offset)| (partition, offset, rand::random())));
             start::commit(client, topic, places)
         };
         self.blocking(find).await?.map_err(explain)
@@ -112,7 +123,7 @@ impl Consuming {
         match polled {
             Ok(record) => {
                 let (parcel, state) = (record::read(&record), &mut *self.state());
-                let size = parcel.body.len();
+                let size = parcel.size();
                 state
                     .unfinished
                     .iter_mut()
@@ -132,8 +143,9 @@ impl Consuming {
         0
     }
 
-    fn take_ready(&mut self, most: usize) {
-        let (client, mut bytes) = (self.client().clone(), 0);
+    /// Polls until it holds `most` records, or these bytes and theirs make a batch.
+    fn take_ready(&mut self, most: usize, mut bytes: usize) {
+        let client = self.client().clone();
         while self.state().taken.len() < most
             && bytes < BATCH_BYTES
             && let Some(polled) = client.recv().now_or_never()
@@ -213,7 +225,8 @@ impl Subscription for Consuming {
         {
             self.note(polled);
         }
-        self.take_ready(most);
+        let held = self.state().taken.iter().map(Parcel::size).sum();
+        self.take_ready(most, held);
         if let Some(error) = self.error.take() {
             return Err(error);
         }
@@ -267,7 +280,7 @@ impl Subscription for Consuming {
         }
         // A partition that has just been assigned may still bring a few.
         let taken = self.state().taken.len();
-        self.take_ready(taken + 100);
+        self.take_ready(taken + 100, 0);
     }
 
     fn stands_by(&self) -> bool {

@@ -34,7 +34,8 @@ const READING_DEFAULTS: [(&str, &str); 6] = [
     ("auto.commit.interval.ms", "200"),
     // It would read 64 MB ahead, and then rest for a second.
     ("queued.max.messages.kbytes", "4096"),
-    ("queued.min.messages", "10000"),
+    // Its bytes count only values, so this is what bounds keys and headers.
+    ("queued.min.messages", "2000"),
     ("fetch.max.bytes", "4194304"),
     ("fetch.queue.backoff.ms", "5"),
     ("session.timeout.ms", "15000"),
@@ -65,7 +66,8 @@ impl Kafka {
             is_name && !topic.is_empty() && !address.hosts.is_empty(),
             "write the URL as kafka://HOST:PORT/TOPIC, with letters, digits, dots, dashes and underscores in the topic"
         );
-        let group = address.take("group").filter(|group| !group.is_empty());
+        let group = address.take("group.id");
+        let group = address.take("group").or(group).filter(|group| !group.is_empty());
         let group = match role {
             Role::Source { .. } => Some(group.ok_or_else(|| {
                 Error::Invalid(
@@ -98,12 +100,14 @@ impl Kafka {
             Some(group) => config.set("group.id", group),
             None => config.set("message.timeout.ms", CONFIRM_TIMEOUT.as_millis().to_string()),
         };
-        for (name, value) in address.options.extract_if(.., |(name, _)| name.contains('.')) {
+        let is_setting =
+            |name: &str| name.contains('.') || ["acks", "retries", "partitioner"].contains(&name);
+        for (name, value) in address.options.extract_if(.., |(name, _)| is_setting(name)) {
             // Each of these pairs is one setting, and which would win is left to chance.
             let name =
                 name.replace("sasl.mechanisms", "sasl.mechanism").replace("request.required.acks", "acks");
             require!(
-                name != "group.id" && fixed.iter().all(|(fixed, _)| *fixed != name),
+                fixed.iter().all(|(fixed, own)| *fixed != name || *own == value),
                 "Redrive sets {name} itself, so that nothing is lost; remove it"
             );
             config.set(name, value);

@@ -10,7 +10,7 @@ use super::client::{Client, is_passing};
 use super::epoch::{self, Place};
 use super::record;
 use crate::broker::driver::CONNECT_TIMEOUT;
-use crate::broker::parcel::Position;
+use crate::broker::parcel::{Position, Start};
 
 /// The places after these records, where the topic still has them. One that was made anew has others. It blocks.
 pub(super) fn after(
@@ -18,6 +18,9 @@ pub(super) fn after(
     topic: &str,
     mut stored: Vec<Position>,
 ) -> KafkaResult<Vec<Place>> {
+    if stored.is_empty() {
+        return Ok(Vec::new());
+    }
     let (reader, mut list): (BaseConsumer, _) = (config.create()?, TopicPartitionList::new());
     for last in &stored {
         list.add_partition_offset(topic, last.partition, Offset::Offset(last.offset))?;
@@ -46,11 +49,29 @@ pub(super) fn after(
 
 /// Left to the client, "latest" would pass over more at each start until something is committed, and over the
 /// first records of a new partition. It blocks.
-pub(super) fn ends(client: &Client, topic: &str, partitions: &[i32]) -> KafkaResult<Vec<Place>> {
-    let end = |&partition| {
-        Ok((partition, client.fetch_watermarks(topic, partition, CONNECT_TIMEOUT)?.1, rand::random()))
-    };
+pub(super) fn ends(client: &Client, topic: &str, partitions: &[i32]) -> KafkaResult<Vec<(i32, i64)>> {
+    let end = |&partition| Ok((partition, client.fetch_watermarks(topic, partition, CONNECT_TIMEOUT)?.1));
     partitions.iter().map(end).collect()
+}
+
+/// The offsets of an earlier start that skip nothing newer than it. In a topic that was made anew they would,
+/// and an offset past the end or a newer record before it shows that. It blocks.
+pub(super) fn still_valid(client: &Client, topic: &str, start: Start) -> KafkaResult<Vec<(i32, i64)>> {
+    let mut valid = Vec::new();
+    for (partition, offset) in start.offsets {
+        let (earliest, end) = client.fetch_watermarks(topic, partition, CONNECT_TIMEOUT)?;
+        if !(earliest..=end).contains(&offset) {
+            continue;
+        }
+        let mut time = TopicPartitionList::new();
+        time.add_partition_offset(topic, partition, Offset::Offset(start.at / 1000 + 1))?;
+        let newer = client.offsets_for_times(time, CONNECT_TIMEOUT)?;
+        valid.push(match newer.find_partition(topic, partition).map(|found| found.offset()) {
+            Some(Offset::Offset(newer)) => (partition, newer.min(offset)),
+            _ => (partition, offset),
+        });
+    }
+    Ok(valid)
 }
 
 /// A group that has members takes commits only from them. Then this returns the places, to seek to later. It blocks.

@@ -2,6 +2,7 @@
 
 mod set;
 pub(super) mod stream;
+mod url;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,10 +16,19 @@ use super::address::Address;
 use super::driver::{Bookmarks, Broker, Refusal, Role, Subscription};
 use super::parcel::Parcel;
 use crate::error::{Result, require};
+use crate::limits::BATCH_BYTES;
 use crate::store::RedisServer;
 
 /// Neither a set nor a schedule can be waited on.
 const POLL: Duration = Duration::from_millis(50);
+
+/// Redis's commands limit a reply only by count, so reads are scripts. Each takes a key, a count and a size,
+/// and stops at the message that reaches either.
+fn read_script(script: &str, key: &str, most: usize) -> redis::Cmd {
+    let mut call = cmd("EVAL");
+    call.arg(script).arg(1).arg(key).arg(most).arg(BATCH_BYTES);
+    call
+}
 
 #[derive(Clone)]
 pub(super) struct Redis {
@@ -35,12 +45,7 @@ pub(super) struct Redis {
 impl Redis {
     pub(super) fn new(mut address: Address, format: Format, role: Role) -> Result<Self> {
         let [key, schedule, group] = ["key", "schedule", "group"].map(|option| address.take(option));
-        let cacert = address.take_file("cacert")?;
-        address.finish("key, schedule, group, cacert")?;
-        require!(
-            address.path.bytes().skip(1).all(|byte| byte.is_ascii_digit()),
-            "the URL's path is the number of the database; give the stream or set as ?key=KEY"
-        );
+        let server = Arc::new(url::read_server(address)?);
         let (key, schedule, group) = match format {
             Format::Hermes if group.is_none() => {
                 // It has one schedule, whose messages all get the default priority.
@@ -54,7 +59,7 @@ impl Redis {
         };
         require!(!key.is_empty(), "the option key is empty; name the stream or set");
         Ok(Self {
-            server: Arc::new(RedisServer::for_broker(&address.base(), cacert)?),
+            server,
             key,
             schedule: schedule.filter(|schedule| !schedule.is_empty()),
             group,
@@ -73,8 +78,7 @@ impl Redis {
                 (seconds + micros / 1e6) * per_second
             }
         };
-        let mut range = cmd("ZRANGEBYSCORE");
-        self.server.query(range.arg(schedule).arg("-inf").arg(until).arg("LIMIT").arg(skip).arg(most)).await
+        self.server.query(read_script(include_str!("due.lua"), schedule, most).arg(until).arg(skip)).await
     }
 
     async fn remove(&self, command: &str, key: Option<&String>, members: Vec<Bytes>) -> Result<()> {

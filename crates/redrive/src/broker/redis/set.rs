@@ -11,7 +11,7 @@ use bytes::Bytes;
 use redis::cmd;
 use tokio::time::sleep;
 
-use super::{POLL, Redis};
+use super::{POLL, Redis, read_script};
 use crate::Result;
 use crate::broker::driver::Subscription;
 use crate::broker::parcel::Parcel;
@@ -20,6 +20,8 @@ pub(super) const PER_SECOND: f64 = 1.0;
 
 pub(super) struct Scanning {
     redis: Redis,
+    /// How far the set has been scanned.
+    cursor: u64,
     /// What has been returned from the set, and from the schedule.
     members: BTreeSet<Bytes>,
     scheduled: Vec<Bytes>,
@@ -27,7 +29,7 @@ pub(super) struct Scanning {
 
 impl Scanning {
     pub(super) fn new(redis: Redis) -> Self {
-        Self { redis, members: BTreeSet::new(), scheduled: Vec::new() }
+        Self { redis, cursor: 0, members: BTreeSet::new(), scheduled: Vec::new() }
     }
 }
 
@@ -35,8 +37,9 @@ impl Scanning {
 impl Subscription for Scanning {
     async fn read(&mut self, most: usize, wait: Duration) -> Result<Vec<Parcel>> {
         let due = self.redis.due(PER_SECOND, self.scheduled.len(), most).await?;
-        let mut members: Vec<Bytes> =
-            self.redis.server.query(cmd("SRANDMEMBER").arg(&self.redis.key).arg(most - due.len())).await?;
+        let mut scan = read_script(include_str!("set.lua"), &self.redis.key, most - due.len());
+        let mut members: Vec<Bytes>;
+        (self.cursor, members) = self.redis.server.query(scan.arg(self.cursor)).await?;
         members.retain(|member| self.members.insert(member.clone()));
         self.scheduled.extend(due.iter().cloned());
         if due.is_empty() && members.is_empty() {

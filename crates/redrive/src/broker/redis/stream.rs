@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::{POLL, Redis};
+use super::{POLL, Redis, read_script};
 use crate::Result;
 use crate::broker::driver::Subscription;
 use crate::broker::notes;
@@ -106,15 +106,10 @@ impl Streaming {
 
     /// New entries from `>`, or from an id on those that are not acknowledged.
     async fn entries(&self, from: &str, most: usize) -> Result<Vec<Entry>> {
-        let mut read = cmd("XREADGROUP");
-        read.arg("GROUP").arg(&self.group).arg(CONSUMER).arg("COUNT").arg(most);
-        let streams: Option<Vec<redis::Value>> =
-            self.redis.server.query(read.arg("STREAMS").arg(&self.redis.key).arg(from)).await?;
-        let entries = streams
-            .into_iter()
-            .flatten()
-            .filter_map(|stream| stream.into_sequence().ok()?.pop()?.into_sequence().ok());
-        let entries = entries.flatten().map(redis::from_redis_value).collect::<Result<_, _>>();
+        let mut read = read_script(include_str!("stream.lua"), &self.redis.key, most);
+        let entries: Vec<redis::Value> =
+            self.redis.server.query(read.arg(&self.group).arg(CONSUMER).arg(from)).await?;
+        let entries = entries.into_iter().map(redis::from_redis_value).collect::<Result<_, _>>();
         entries.map_err(|_| crate::Error::Broker("the server's reply is not a stream's".into()))
     }
 

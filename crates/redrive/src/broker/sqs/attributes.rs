@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use aws_sdk_sqs::types::MessageAttributeValue;
+use aws_sdk_sqs::types::{MessageAttributeValue, MessageSystemAttributeValue};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use crate::broker::Format;
 use crate::broker::parcel::Parcel;
+use crate::broker::{Format, notes};
+use crate::time::Clock;
 
 pub(super) type Attributes = HashMap<String, MessageAttributeValue>;
 
@@ -38,6 +39,24 @@ pub(super) fn read(attributes: Attributes, format: Format, parcel: &mut Parcel) 
         }
         parcel.exact.headers.extend((data_type != "String").then(|| (name.clone(), data_type.into())));
         parcel.headers.insert(name, text);
+    }
+}
+
+/// A source would take a replay without its count for a repeat. With no place left for that, it goes in the
+/// trace header, which has a place of its own: as the end of an X-Ray trace id that starts with "redrive" in hex.
+const REPLAY_TRACE: &str = "-72656472697665";
+
+pub(super) fn write_replays(parcel: &Parcel, attributes: &Attributes) -> Option<MessageSystemAttributeValue> {
+    let replays = parcel.note(notes::REPLAYS).filter(|_| !attributes.contains_key(notes::REPLAYS))?;
+    let seconds = Clock::default().now() / 1_000_000;
+    let trace = format!("Root=1-{seconds:08x}{REPLAY_TRACE}{replays:0>10};Sampled=0");
+    MessageSystemAttributeValue::builder().data_type("String").string_value(trace).build().ok()
+}
+
+pub(super) fn read_replays(trace: Option<&String>, parcel: &mut Parcel) {
+    let replays = trace.and_then(|trace| trace.split_once(REPLAY_TRACE)?.1.get(..10)?.parse::<u32>().ok());
+    if let Some(replays) = replays {
+        parcel.headers.entry(notes::REPLAYS.into()).or_insert(replays.to_string());
     }
 }
 

@@ -2,7 +2,9 @@
 
 mod attributes;
 mod receive;
+mod replies;
 mod send;
+mod url;
 
 use std::time::Duration;
 
@@ -15,6 +17,7 @@ use aws_sdk_sqs::error::{ProvideErrorMetadata, SdkError};
 use futures_util::{StreamExt, stream};
 use tokio::sync::OnceCell;
 
+pub(super) use self::url::read_queue_url;
 use super::Format;
 use super::address::Address;
 use super::driver::{Bookmarks, Broker, CONFIRM_TIMEOUT, Refusal, Subscription};
@@ -70,7 +73,7 @@ impl Sqs {
                 && stem.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
                 && address.path.len() <= 1
                 && address.login().is_none(),
-            "write the URL as sqs://QUEUE, with the queue's name alone; credentials come from the environment, as for any AWS tool"
+            "write the URL as sqs://QUEUE, with the queue's name alone, or give its https URL or its ARN; credentials come from the environment, as for any AWS tool"
         );
         let [endpoint, region, account] =
             ["endpoint", "region", "account"].map(|option| address.take(option));

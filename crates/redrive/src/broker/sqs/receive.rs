@@ -7,14 +7,19 @@ use aws_sdk_sqs::types::{
     ChangeMessageVisibilityBatchRequestEntry, DeleteMessageBatchRequestEntry, Message,
     MessageSystemAttributeName as System, QueueAttributeName,
 };
-use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
 
+use super::replies::Replies;
 use super::{BATCH, Queue, Sqs, WIDTH, attributes, explain, widely};
 use crate::broker::driver::Subscription;
 use crate::broker::parcel::Parcel;
 use crate::broker::{Format, notes};
+use crate::limits::BATCH_BYTES;
 use crate::{Error, Result};
+
+/// SQS's counts lag, and a short poll asks only some of its servers. The queue is empty only after long polls
+/// of so many seconds have brought nothing.
+const CONFIRMING_POLLS: [u64; 2] = [1, 2];
 
 pub(super) struct Receiving {
     queue: Queue,
@@ -22,9 +27,14 @@ pub(super) struct Receiving {
     visibility: u16,
     /// How many requests the next read makes. It grows while they bring messages.
     width: usize,
+    replies: Replies,
+    is_long_polling: bool,
+    /// Since the counts came to zero: how many confirming polls have brought nothing.
+    empty_polls: Option<usize>,
     receipts: Vec<String>,
     /// When the oldest of them was last hidden.
     hidden: Instant,
+    asked: Instant,
 }
 
 impl Receiving {
@@ -34,19 +44,41 @@ impl Receiving {
             format: sqs.format,
             visibility: sqs.visibility,
             width: 1,
+            replies: Replies::default(),
+            is_long_polling: false,
+            empty_polls: None,
             receipts: Vec::new(),
             hidden: Instant::now(),
+            asked: Instant::now(),
         }
     }
 
-    async fn receive(&self, count: usize, wait: u64) -> Result<Vec<Message>> {
+    fn ask(&mut self, count: usize, wait: u64) {
         let request = (self.queue.client.receive_message().queue_url(&self.queue.url))
             .max_number_of_messages(count as i32)
             .wait_time_seconds(wait as i32)
             .visibility_timeout(self.visibility.into())
             .message_attribute_names("All")
             .message_system_attribute_names(System::All);
-        Ok(request.send().await.map_err(explain)?.messages.unwrap_or_default())
+        self.replies.ask(request);
+    }
+
+    /// A request that failed counts only if no other brought anything.
+    async fn next_batch(&mut self) -> Result<Vec<Parcel>> {
+        let (mut messages, mut error) = (Vec::new(), None);
+        for reply in self.replies.next_batch().await {
+            match reply {
+                Ok(received) => messages.extend(received),
+                Err(failed) => error = Some(failed),
+            }
+        }
+        if self.receipts.is_empty() {
+            self.hidden = self.asked;
+        }
+        match error {
+            Some(error) if messages.is_empty() => Err(error),
+            _ => Ok(messages.into_iter().map(|message| self.parcel(message)).collect()),
+        }
     }
 
     fn parcel(&mut self, message: Message) -> Parcel {
@@ -59,6 +91,7 @@ impl Receiving {
             ..Parcel::default()
         };
         attributes::read(message.message_attributes.unwrap_or_default(), self.format, &mut parcel);
+        attributes::read_replays(system.get(&System::AwsTraceHeader), &mut parcel);
         // On a standard queue a group is a tenant, and asks for no order. A message with no order key is sent as a group of its own.
         let is_order = |group: &String| self.queue.is_fifo && parcel.headers.get(notes::ID) != Some(group);
         parcel.group = system.remove(&System::MessageGroupId).filter(is_order).map(Into::into);
@@ -70,26 +103,33 @@ impl Receiving {
 #[async_trait]
 impl Subscription for Receiving {
     async fn read(&mut self, most: usize, wait: Duration) -> Result<Vec<Parcel>> {
+        if !self.replies.is_empty() {
+            return self.next_batch().await;
+        }
+        let confirming = self.empty_polls.and_then(|polls| CONFIRMING_POLLS.get(polls));
+        let seconds = if self.width == 1 { wait.as_secs().max(*confirming.unwrap_or(&0)) } else { 0 };
         // A FIFO queue gives none of a group's messages while others of it are out, so requests cannot cross.
-        let counts = (0..most).step_by(BATCH).take(self.width).map(|first| BATCH.min(most - first));
-        let seconds = if self.width == 1 { wait.as_secs() } else { 0 };
-        let (began, mut messages, mut error) = (Instant::now(), Vec::new(), None);
-        for reply in join_all(counts.map(|count| self.receive(count, seconds))).await {
-            match reply {
-                Ok(received) => messages.extend(received),
-                Err(failed) => error = Some(failed),
-            }
+        for first in (0..most).step_by(BATCH).take(self.width) {
+            self.ask(BATCH.min(most - first), seconds);
         }
-        if messages.is_empty() && self.width == 1 {
-            error.take().map_or(Ok(()), Err)?;
+        (self.asked, self.is_long_polling) = (Instant::now(), seconds > 0);
+        let parcels = self.next_batch().await?;
+        if parcels.is_empty() && self.width == 1 {
             // Each request is paid for.
-            sleep(wait.min(Duration::from_secs(1)).saturating_sub(began.elapsed())).await;
+            sleep(wait.min(Duration::from_secs(1)).saturating_sub(self.asked.elapsed())).await;
         }
-        self.width = (2 * messages.len() / BATCH).clamp(1, WIDTH);
-        if self.receipts.is_empty() {
-            self.hidden = Instant::now();
+        self.empty_polls = self.empty_polls.filter(|_| parcels.is_empty()).map(|polls| polls + 1);
+        let is_large = parcels.iter().map(Parcel::size).sum::<usize>() >= BATCH_BYTES;
+        self.width = if is_large { 1 } else { (2 * parcels.len() / BATCH).clamp(1, WIDTH) };
+        Ok(parcels)
+    }
+
+    async fn pause(&mut self) -> Result<Vec<Parcel>> {
+        // A long poll that was cut off is not waited for.
+        if self.is_long_polling {
+            self.replies = Replies::default();
         }
-        Ok(messages.into_iter().map(|message| self.parcel(message)).collect())
+        self.next_batch().await
     }
 
     async fn acknowledge(&mut self) -> Result<()> {
@@ -134,6 +174,8 @@ impl Subscription for Receiving {
         ];
         let request = self.queue.client.get_queue_attributes().queue_url(&self.queue.url);
         let reply = request.set_attribute_names(Some(counts)).send().await.map_err(explain)?;
-        Ok(reply.attributes.iter().flatten().all(|(_, count)| count == "0"))
+        let is_zero = reply.attributes.iter().flatten().all(|(_, count)| count == "0");
+        self.empty_polls = is_zero.then(|| self.empty_polls.unwrap_or(0));
+        Ok(self.empty_polls >= Some(CONFIRMING_POLLS.len()))
     }
 }

@@ -1,7 +1,9 @@
 //! Publishing to SQS. Emulators accept more than it does, so its limits are checked here.
 
 use aws_sdk_sqs::error::ProvideErrorMetadata;
-use aws_sdk_sqs::types::SendMessageBatchRequestEntry as Entry;
+use aws_sdk_sqs::types::{
+    MessageSystemAttributeNameForSends as System, SendMessageBatchRequestEntry as Entry,
+};
 
 use super::{BATCH, Queue, Sqs, attributes, explain, widely};
 use crate::broker::driver::Refusal;
@@ -24,7 +26,10 @@ pub(super) fn entry(sqs: &Sqs, parcel: &Parcel) -> Result<(Entry, usize), String
     if size > MOST_BYTES {
         return Err(format!("it is {size} bytes with its headers, and SQS takes 1 MiB"));
     }
-    let mut entry = Entry::builder().id("").message_body(body).set_message_attributes(Some(attributes));
+    let trace =
+        attributes::write_replays(parcel, &attributes).map(|trace| [(System::AwsTraceHeader, trace)].into());
+    let mut entry = Entry::builder().id("").message_body(body);
+    entry = entry.set_message_attributes(Some(attributes)).set_message_system_attributes(trace);
     if sqs.is_fifo() {
         let [id, replays] =
             [notes::ID, notes::REPLAYS].map(|name| parcel.note(name).unwrap_or_default().as_bytes());

@@ -1,0 +1,35 @@
+//! The parts of a URL that say how to connect, as providers print them for other clients too.
+
+use crate::broker::address::Address;
+use crate::error::{Error, Result, require};
+use crate::store::RedisServer;
+
+pub(super) fn read_server(mut address: Address) -> Result<RedisServer> {
+    let cacert = address.take_file(&["cacert", "ssl_ca_certs"])?;
+    let by_scheme = ["rediss", "valkeys"].contains(&address.scheme.as_str());
+    let is_tls = match address.take("ssl").map(|ssl| ssl.to_ascii_lowercase().parse()) {
+        None => by_scheme,
+        Some(Ok(is_tls)) if is_tls || !by_scheme => is_tls,
+        Some(_) => return Err(Error::Invalid("the option ssl must be true, or false with redis://".into())),
+    };
+    address.scheme = if is_tls { "rediss" } else { "redis" }.into();
+    // Heroku's certificates are signed by no authority, and its guides turn the check off this way.
+    let check = address.take("ssl_cert_reqs").map(|check| check.to_ascii_lowercase());
+    let fragment = match check.as_deref().map(|check| check.trim_start_matches("cert_")) {
+        None | Some("required" | "optional") => "",
+        Some("none") => "#insecure",
+        Some(_) => return Err(Error::Invalid("the option ssl_cert_reqs must be required or none".into())),
+    };
+    require!(is_tls || check.is_none(), "the option ssl_cert_reqs is for TLS; start the URL with rediss://");
+    // It tells Node's clients to try IPv6 too, which this one always does.
+    address.take("family");
+    if let Some(number) = address.take("db") {
+        address.path = format!("/{number}");
+    }
+    address.finish("key, schedule, group, db, cacert, ssl_cert_reqs")?;
+    require!(
+        address.path.bytes().skip(1).all(|byte| byte.is_ascii_digit()),
+        "the URL's path is the number of the database; give the stream or set as ?key=KEY"
+    );
+    RedisServer::for_broker(&(address.base() + fragment), cacert)
+}

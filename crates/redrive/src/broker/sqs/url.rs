@@ -1,0 +1,64 @@
+//! A queue's URL as AWS prints it, such as `https://sqs.eu-west-1.amazonaws.com/123456789012/orders`.
+
+use crate::broker::address::Address;
+
+/// Turns such a URL into an `sqs://` one, and leaves any other as it is. The URL's own options win.
+pub(in crate::broker) fn read_queue_url(address: &mut Address) {
+    let path = address.path.clone();
+    let ["", account, name] = Vec::from_iter(path.trim_end_matches('/').split('/'))[..] else { return };
+    let is_account = account.len() == 12 && account.bytes().all(|byte| byte.is_ascii_digit());
+    if !is_account || !["http", "https"].contains(&address.scheme.as_str()) {
+        return;
+    }
+    // The old hosts have no region for the first one, and the client finds today's host by the region.
+    let is_old = address.hosts.ends_with("queue.amazonaws.com");
+    let region = address.hosts.split('.').find(|label| is_region(label)).or(is_old.then_some("us-east-1"));
+    let implied = [
+        ("account", Some(account.into())),
+        ("region", region.map(String::from)),
+        ("endpoint", (!is_old).then(|| address.origin())),
+    ];
+    address.options.splice(..0, implied.into_iter().filter_map(|(name, value)| Some((name.into(), value?))));
+    (address.scheme, address.hosts, address.path) = ("sqs".into(), name.into(), String::new());
+}
+
+/// Such as `eu-west-1` or `us-gov-east-1`.
+fn is_region(label: &str) -> bool {
+    let Some((words, number)) = label.rsplit_once('-') else { return false };
+    let is_letters = words.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'-');
+    is_letters
+        && words.find('-').is_some_and(|at| at == 2 || words.starts_with("eusc-"))
+        && number.parse::<u8>().is_ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_urls_and_arns() {
+        for (url, region, has_endpoint) in [
+            ("https://sqs.eu-west-1.amazonaws.com/123456789012/q.fifo", "eu-west-1", true),
+            (
+                "https://vpce-0a-b1.sqs.us-gov-east-1.vpce.amazonaws.com/123456789012/q.fifo",
+                "us-gov-east-1",
+                true,
+            ),
+            ("https://queue.amazonaws.com/123456789012/q.fifo", "us-east-1", false),
+            ("https://sqs.eu-west-1.amazonaws.com/123456789012/q.fifo?region=mine", "mine", true),
+            ("arn:aws-cn:sqs:cn-north-1:123456789012:q.fifo", "cn-north-1", false),
+        ] {
+            let mut address = Address::parse(url).unwrap();
+            read_queue_url(&mut address);
+            assert_eq!(address.origin(), "sqs://q.fifo");
+            assert_eq!(
+                [address.take("region").unwrap(), address.take("account").unwrap()],
+                [region, "123456789012"]
+            );
+            assert_eq!(
+                address.take("endpoint").is_some_and(|endpoint| url.starts_with(&endpoint)),
+                has_endpoint
+            );
+        }
+    }
+}
