@@ -13,7 +13,7 @@ use super::*;
 pub(super) struct Queue {
     channel: Channel,
     connection: Connection,
-    name: String,
+    pub(super) name: String,
     rabbit: Arc<Rabbit>,
 }
 
@@ -38,7 +38,7 @@ fn text(text: &str) -> AMQPValue {
 }
 
 impl Queue {
-    fn new(arguments: &[(&str, AMQPValue)]) -> Self {
+    pub(super) fn new(arguments: &[(&str, AMQPValue)]) -> Self {
         let rabbit = Rabbit::shared();
         let connection =
             block_on(Connection::connect(&rabbit.url(), ConnectionProperties::default())).unwrap();
@@ -50,7 +50,7 @@ impl Queue {
     }
 
     /// With the delivery limit that RabbitMQ 4 has by default.
-    fn quorum() -> Self {
+    pub(super) fn quorum() -> Self {
         Self::new(&[("x-queue-type", text("quorum")), ("x-delivery-limit", AMQPValue::LongInt(20))])
     }
 
@@ -77,7 +77,7 @@ impl Queue {
         });
     }
 
-    fn get(&self) -> Delivery {
+    pub(super) fn get(&self) -> Delivery {
         let mut got = None;
         until(|| {
             got =
@@ -330,26 +330,6 @@ fn tls_is_checked_and_a_wrong_password_is_named() {
 
 #[test]
 #[ignore = "needs a server: run scripts/test"]
-fn a_message_that_the_client_cannot_parse_stops_the_source_and_stays() {
-    let (queue, on) = (Queue::quorum(), TestStore::sqlite());
-    let code = r#"$c = new AMQPConnection(['host' => '127.0.0.1', 'port' => (int) $argv[1], 'login' => 'app', 'password' => $argv[2]]); $c->connect();
-        (new AMQPExchange(new AMQPChannel($c)))->publish('[1]', $argv[3], 0, ['correlation_id' => "\xff"]);"#;
-    run(std::process::Command::new("php").args([
-        "-r",
-        code,
-        &queue.rabbit.port().to_string(),
-        PASSWORD,
-        &queue.name,
-    ]));
-    configure(&on, &queue.url(), "", "", "");
-    let worker = on.start("work");
-    assert!(worker.wait_for("the source", 1)[0].contains("not UTF-8"));
-    let _standby = on.start("work");
-    until(|| queue.left() == 1 && source_states(&on) == ["failing", "standby"]);
-}
-
-#[test]
-#[ignore = "needs a server: run scripts/test"]
 fn what_a_silent_reader_held_is_stored_before_what_follows() {
     let (queue, on) = (Queue::new(&[]), TestStore::sqlite());
     let url = queue.url().replace("?queue", "?heartbeat=2&queue");
@@ -371,9 +351,14 @@ fn what_a_silent_reader_held_is_stored_before_what_follows() {
 #[test]
 #[ignore = "needs a server: run scripts/test"]
 fn what_a_dead_reader_gave_back_to_a_quorum_queue_is_stored_in_order() {
-    for settings in ["", "max_backlog = 100"] {
+    // In the last case, what is prefetched does not fit the source's memory.
+    for (settings, large) in
+        [("", 0..0), ("max_backlog = 100", 0..0), ("max_backlog_bytes = 5000000", 400..430)]
+    {
         let (queue, on) = (Queue::quorum(), TestStore::sqlite());
-        queue.put(&Vec::from_iter((0..1500).map(|number| Wire::new(format!("[{number},{}]", number % 5)))));
+        let padding = |number| " ".repeat(if large.contains(&number) { 1 << 20 } else { 0 });
+        let wire = |number| Wire::new(format!("[{number},{}]{}", number % 5, padding(number)));
+        queue.put(&Vec::from_iter((0..1500).map(wire)));
         let reader = block_on(queue.connection.create_channel()).unwrap();
         let (name, options) = (queue.name.as_str().into(), BasicConsumeOptions::default());
         let _held = block_on(reader.basic_consume(name, "".into(), options, table(&[]))).unwrap();
@@ -419,4 +404,29 @@ fn a_queue_does_not_expire_while_its_source_is_full() {
     queue.put(&Vec::from_iter((1..20).map(Wire::job)));
     until(|| on.counts()[4] == 20);
     drop(worker);
+}
+
+#[test]
+#[ignore = "needs a server: run scripts/test"]
+fn a_stream_is_refused() {
+    let queue = Queue::new(&[("x-queue-type", text("stream")), ("x-max-age", text("1D"))]);
+    queue.put(&[Wire::job(1)]);
+    TestStore::sqlite().fails(&format!("dead import --from {}", queue.url()), 2, "is a stream");
+}
+
+#[test]
+#[ignore = "needs a server: run scripts/test"]
+fn a_connection_that_is_not_read_outlives_its_heartbeat() {
+    let (queue, on) = (Queue::quorum(), TestStore::sqlite());
+    let proxy = Proxy::new(queue.rabbit.port());
+    configure(&on, &format!("{}&heartbeat=2", proxy.url(&queue.url())), "", "", "");
+    on.write("redrive.toml", on.read("redrive.toml").replace("lease = '2s'", "lease = '10m'"));
+    let worker = on.start("work");
+    worker.wait_for("reading", 1);
+    let (outage, connections) = (on.outage(), proxy.connections());
+    queue.put(&Vec::from_iter((0..6).map(|number| Wire::new(format!("[{number}]{}", " ".repeat(3 << 20))))));
+    worker.wait_for("holding what was read", 1);
+    drop(outage);
+    until(|| on.counts() == [0, 0, 0, 0, 6]);
+    assert_eq!(proxy.connections(), connections);
 }

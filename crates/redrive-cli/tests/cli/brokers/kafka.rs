@@ -52,6 +52,18 @@ impl Topic {
         topic
     }
 
+    /// The mock forgets nothing, so offsets expire by way of a new cluster that has the same records.
+    fn without_offsets(name: &str, count: usize) -> Self {
+        let topic = Self { name: name.into(), ..Self::mock(1) };
+        topic.mock.as_ref().unwrap().create_topic(name, 1, 1).unwrap();
+        for number in 0..count {
+            let body = format!("[{number}]");
+            topic.producer.send(BaseRecord::<str, str>::to(name).payload(&body).timestamp(1000)).unwrap();
+        }
+        topic.producer.flush(WAIT).unwrap();
+        topic
+    }
+
     fn at(
         hosts: String,
         partitions: i32,
@@ -73,6 +85,24 @@ impl Topic {
     fn fail(&self, request: RDKafkaApiKey, error: RDKafkaRespErr, times: usize) {
         self.mock.as_ref().unwrap().clear_request_errors(request);
         self.mock.as_ref().unwrap().request_errors(request, &vec![error; times]);
+    }
+
+    /// A Produce request of version 3, for records that are already encoded and span so many offsets.
+    fn produce_by_hand(&self, records: Vec<u8>, span: u32) {
+        let sized = |bytes: Vec<u8>| [(bytes.len() as u32).to_be_bytes().into(), bytes].concat();
+        let (last, count) = ((span - 1).to_be_bytes(), span.to_be_bytes());
+        let head = [&[0; 4][..], &[2], &[0; 6], &last, &[0; 16], &[0xff; 14], &count].concat();
+        let batch = sized([vec![0; 8], sized([head, records].concat())].concat());
+        let name = [&(self.name.len() as u16).to_be_bytes(), self.name.as_bytes()].concat();
+        let request = [
+            &[0, 0, 0, 3, 0, 0, 0, 1, 0, 0, 0xff, 0xff, 0, 1, 0, 0, 9, 0, 0, 0, 0, 1][..],
+            &name,
+            &[0, 0, 0, 1, 0, 0, 0, 0],
+            &batch,
+        ];
+        let mut broker = std::net::TcpStream::connect(&self.hosts).unwrap();
+        broker.write_all(&sized(request.concat())).unwrap();
+        broker.read_exact(&mut [0; 4]).unwrap();
     }
 
     fn at_offsets(&self, offset: impl Fn(i32) -> Offset) -> TopicPartitionList {
@@ -271,16 +301,9 @@ fn a_rewind_and_a_new_topic_are_no_repeats() {
 #[test]
 #[ignore = "slow: run scripts/test"]
 fn a_group_whose_offsets_have_expired_goes_on_where_it_was() {
-    // The mock forgets nothing, so each further cluster has the same records and no offsets.
     let (name, on) = (unique("t"), TestStore::sqlite());
     for (count, source) in [(10, ""), (15, ""), (20, "start = 'latest'")] {
-        let topic = Topic { name: name.clone(), ..Topic::mock(1) };
-        topic.mock.as_ref().unwrap().create_topic(&name, 1, 1).unwrap();
-        for number in 0..count {
-            let body = format!("[{number}]");
-            topic.producer.send(BaseRecord::<str, str>::to(&name).payload(&body).timestamp(1000)).unwrap();
-        }
-        topic.producer.flush(WAIT).unwrap();
+        let topic = Topic::without_offsets(&name, count);
         configure(&on, &topic.url(), source, "", "");
         on.ok("work --until-empty");
         assert_eq!((runs(&on).len(), numbers(&on)), (count, Vec::from_iter(0..count)));
@@ -326,23 +349,10 @@ fn waits_longer_than_the_poll_interval_cause_no_rebalance() {
 #[ignore = "slow: run scripts/test"]
 fn the_commit_passes_gaps_in_the_offsets() {
     let (topic, on) = (Topic::mock(1), TestStore::sqlite());
-    // No producer leaves gaps as compaction does, so this is a Produce request of version 3 by hand.
-    let sized = |bytes: Vec<u8>| [(bytes.len() as u32).to_be_bytes().into(), bytes].concat();
+    // No producer leaves gaps as compaction does.
     let records =
         [0, 2, 4, 9].map(|offset: u8| [18, 0, 0, offset * 2, 1, 6, b'[', b'0' + offset, b']', 0]).concat();
-    let head = [&[0; 4][..], &[2], &[0; 6], &9u32.to_be_bytes(), &[0; 16], &[0xff; 14], &10u32.to_be_bytes()]
-        .concat();
-    let batch = sized([vec![0; 8], sized([head, records].concat())].concat());
-    let name = [&(topic.name.len() as u16).to_be_bytes(), topic.name.as_bytes()].concat();
-    let request = [
-        &[0, 0, 0, 3, 0, 0, 0, 1, 0, 0, 0xff, 0xff, 0, 1, 0, 0, 9, 0, 0, 0, 0, 1][..],
-        &name,
-        &[0, 0, 0, 1, 0, 0, 0, 0],
-        &batch,
-    ];
-    let mut broker = std::net::TcpStream::connect(&topic.hosts).unwrap();
-    broker.write_all(&sized(request.concat())).unwrap();
-    broker.read_exact(&mut [0; 4]).unwrap();
+    topic.produce_by_hand(records, 10);
     configure(&on, &topic.url(), "", "", "");
     on.ok("work --until-empty");
     assert_eq!((numbers(&on), topic.committed()), (vec![0, 2, 4, 9], vec![10]));
@@ -438,4 +448,30 @@ fn records_that_retention_took_are_reported() {
     // The mock keeps 5 MB.
     (1..12).for_each(|number| topic.put(&[Wire::new(format!("[{number},\"{}\"]", "x".repeat(900_000)))]));
     assert!(on.ok("work --until-empty").stderr.contains("retention may have deleted"));
+}
+
+#[test]
+#[ignore = "slow: run scripts/test"]
+fn a_header_whose_name_is_not_text_makes_a_dead_letter() {
+    for command in ["work --until-empty", "dead import --from URL"] {
+        let (topic, on) = (Topic::mock(1), TestStore::sqlite());
+        topic.produce_by_hand(vec![24, 0, 0, 0, 1, 6, b'[', b'1', b']', 2, 2, 0xe9, 1], 1);
+        topic.put(&plain(2..3, 1));
+        configure(&on, &topic.url(), "", "", "");
+        on.ok(&command.replace("URL", &topic.url()));
+        assert_eq!(on.json("dead export --reason undecodable")["payload"], "[1]");
+        assert_eq!((on.counts()[3] + on.counts()[4], topic.left()), (2, 0));
+    }
+}
+
+#[test]
+#[ignore = "slow: run scripts/test"]
+fn a_group_that_started_latest_and_stored_nothing_skips_no_more_when_its_offsets_expire() {
+    let (name, on) = (unique("t"), TestStore::sqlite());
+    for count in [5, 8] {
+        let topic = Topic::without_offsets(&name, count);
+        configure(&on, &topic.url(), "start = 'latest'", "", "");
+        on.ok("work --until-empty");
+        assert_eq!(numbers(&on), Vec::from_iter(5..count));
+    }
 }

@@ -19,12 +19,16 @@ macro_rules! on_brokers {
 }
 
 mod amqp;
+mod bounds;
+mod failover;
 mod kafka;
 mod messenger;
+mod odd_amqp;
 mod redis;
 mod rig;
 mod sqs;
 mod suite;
+mod urls;
 
 use self::rig::*;
 use crate::rig::*;

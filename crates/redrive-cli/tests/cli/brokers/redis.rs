@@ -1,7 +1,7 @@
 //! Redis, in Hermes's layout and in Messenger's.
 
 use ::redis::{Cmd, Connection, FromRedisValue, cmd};
-use redrive_testbed::{PASSWORD, Proxy, TestStore};
+use redrive_testbed::TestStore;
 
 use super::*;
 
@@ -190,22 +190,6 @@ fn a_cluster_and_tls_serve_as_broker_and_as_store() {
 
 #[test]
 #[ignore = "needs a server: run scripts/test"]
-fn nothing_is_acknowledged_until_the_stores_replica_has_it() {
-    let (redis, on) = (Key::new(true), TestStore::redis_with(&["--repl-diskless-sync-delay", "0"]));
-    let (proxy, _replica) = replicate(&on);
-    configure(&on, &redis.url(), "", "", "");
-    let worker = on.start("work");
-    worker.wait_for("reading", 1);
-    proxy.silence();
-    redis.put(&[Wire::new("[1]")]);
-    worker.wait_for("no replica has confirmed", 1);
-    assert_eq!(redis.left(), 1);
-    proxy.cut();
-    until(|| redis.left() == 0);
-}
-
-#[test]
-#[ignore = "needs a server: run scripts/test"]
 fn a_replay_to_a_set_is_never_taken_for_a_repeat() {
     let on = TestBroker::set();
     on.configure("", "", "outcome = 'permanent'");
@@ -241,28 +225,64 @@ fn a_delayed_message_reaches_the_streams_other_groups() {
 
 #[test]
 #[ignore = "needs a server: run scripts/test"]
-fn what_a_restarted_store_has_lost_is_read_again() {
-    let (redis, on) =
-        (Key::new(true), TestStore::redis_with(&["--appendonly", "no", "--repl-diskless-sync-delay", "0"]));
-    let (proxy, _replica) = replicate(&on);
-    configure(&on, &redis.url(), "", "", "");
-    let store = format!("--store {}?volatile=true", on.url());
-    on.ok(&format!("migrate {store}"));
-    on.ok(&format!("pause default {store}"));
-    let worker = on.start(&format!("work {store}"));
-    worker.wait_for("reading", 1);
-    proxy.silence();
-    redis.put(&[Wire::new("[1]")]);
-    worker.wait_for("no replica has confirmed", 1);
-    drop(on.outage());
-    until(|| numbers(&on) == [1]);
+fn any_entry_runs_or_is_dead_with_its_bytes() {
+    let deep =
+        format!(r#"{{"body":"[1]","headers":{{"deep":{}{}}}}}"#, "[".repeat(10_000), "]".repeat(10_000));
+    let unreadable: [&[u8]; 3] = [b"", deep.as_bytes(), b"{\"body\":\"[1]\",\"headers\":{\"caf\xe9\":1}}"];
+    for command in ["work --until-empty", "dead import --from URL"] {
+        let (redis, on) = (Key::new(true), TestStore::sqlite());
+        for entry in unreadable {
+            redis.ask::<()>(cmd("XADD").arg(&["k", "*", "message"]).arg(entry));
+        }
+        redis.ask::<()>(cmd("XADD").arg(&["k", "*"]).arg(b"caf\xe9").arg("1"));
+        redis.ask::<()>(cmd("XADD").arg(&[
+            "k",
+            "*",
+            "message",
+            r#"{"body":"[7]","headers":{"\u0000":null}}"#,
+        ]));
+        configure(&on, &redis.url(), "", "", "");
+        on.ok(&command.replace("URL", &redis.url()));
+        let letters = Vec::from_iter(on.lines("dead export --reason undecodable").iter().map(payload_of));
+        assert_eq!(letters, [&unreadable[..], &[b"caf\xe9\n1"]].concat());
+        assert_eq!((on.counts()[3] + on.counts()[4], redis.left()), (5, 0));
+    }
 }
 
-fn replicate(store: &TestStore) -> (Proxy, TestStore) {
-    let proxy = Proxy::new(store.port());
-    let port = proxy.url(&format!(":{}", store.port()));
-    let replica = TestStore::redis_with(&["--replicaof", "127.0.0.1", &port[1..], "--masterauth", PASSWORD]);
-    let mut store = ::redis::Client::open(store.url()).unwrap().get_connection().unwrap();
-    until(|| cmd("INFO").query::<String>(&mut store).unwrap().contains("state=online"));
-    (proxy, replica)
+#[test]
+#[ignore = "needs a server: run scripts/test"]
+fn entries_that_were_deleted_while_pending_are_passed_over() {
+    let (redis, on) = (Key::new(true), TestStore::sqlite());
+    for number in 1..=3 {
+        let entry = json!({ "body": format!("[{number}]") }).to_string();
+        redis.ask::<()>(cmd("XADD").arg("k").arg(number).arg("message").arg(entry));
+    }
+    redis.ask::<()>(cmd("XGROUP").arg(&["CREATE", "k", "symfony", "0"]));
+    redis.ask::<()>(cmd("XREADGROUP").arg(&["GROUP", "symfony", "redrive", "STREAMS", "k", ">"]));
+    redis.ask::<()>(cmd("XDEL").arg(&["k", "2"]));
+    configure(&on, &redis.url(), "", "", "");
+    on.ok("work --until-empty");
+    assert_eq!((numbers(&on), redis.left()), (vec![1, 3], 0));
+}
+
+#[test]
+#[ignore = "needs a server: run scripts/test"]
+fn a_set_and_a_schedule_are_read_a_batch_of_bytes_at_a_time() {
+    for in_set in [true, false] {
+        let (redis, on) = (Key::new(false), TestStore::sqlite());
+        let mut all = ::redis::pipe();
+        // The schedule is read first, and in order.
+        for (number, wire) in bounds::small_then_large().into_iter().enumerate() {
+            match in_set && number >= bounds::SMALL {
+                true => all.sadd("k", wire.text()),
+                false => all.zadd("later", wire.text(), number),
+            };
+        }
+        all.exec(&mut redis.connect()).unwrap();
+        bounds::import_within_bounds(
+            &on,
+            &format!("{}&schedule=later&format=hermes", redis.url()),
+            bounds::LARGE,
+        );
+    }
 }

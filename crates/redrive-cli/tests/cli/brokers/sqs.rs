@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 
 use aws_sdk_sqs::config::{BehaviorVersion, Credentials, Region};
 use aws_sdk_sqs::types::{
@@ -17,8 +17,8 @@ use super::*;
 pub(super) struct Queue {
     client: Client,
     name: String,
-    url: String,
-    endpoint: String,
+    pub(super) url: String,
+    pub(super) endpoint: String,
     emulator: Option<Arc<SqsEmulator>>,
 }
 
@@ -33,7 +33,7 @@ impl TestBroker {
 }
 
 impl Queue {
-    fn new(suffix: &str) -> Self {
+    pub(super) fn new(suffix: &str) -> Self {
         let real = std::env::var("REDRIVE_TEST_SQS").ok();
         let emulator = real.is_none().then(SqsEmulator::shared);
         let endpoint =
@@ -179,32 +179,114 @@ fn a_fifo_group_keeps_its_order_through_retries() {
     assert_in_order(&on);
 }
 
+/// An endpoint that answers each request as the function says, one at a time. Returns its URL.
+fn endpoint(answer: impl FnMut(Value) -> Value + Send + 'static) -> String {
+    let (listener, answer) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(Mutex::new(answer)));
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let serve = move |stream: std::net::TcpStream| {
+        let mut reader = BufReader::new(&stream);
+        let head =
+            Vec::from_iter((&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()));
+        let length = head.iter().find_map(|line| line.strip_prefix("content-length: "))?.parse().unwrap();
+        let request: Value = serde_json::from_reader(reader.take(length)).ok()?;
+        let is_lookup = request.get("QueueName").is_some();
+        let reply =
+            if is_lookup { json!({ "QueueUrl": "q" }) } else { answer.lock().unwrap()(request) }.to_string();
+        write!(
+            &stream,
+            "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{reply}",
+            reply.len()
+        )
+        .ok()
+    };
+    std::thread::spawn(move || {
+        for (stream, serve) in listener.incoming().map(Result::unwrap).zip(std::iter::repeat(serve)) {
+            std::thread::spawn(move || serve(stream));
+        }
+    });
+    url
+}
+
 /// An endpoint that fails the entries with these bodies, each once, in a reply of 200. Returns its URL and
 /// the bodies of each request.
 fn failing_once(mut failing: Vec<&'static str>) -> (String, mpsc::Receiver<Vec<Value>>) {
-    let (listener, (seen, requests)) = (TcpListener::bind("127.0.0.1:0").unwrap(), mpsc::channel());
-    let url = format!("http://{}", listener.local_addr().unwrap());
-    std::thread::spawn(move || {
-        for stream in listener.incoming().map(Result::unwrap) {
-            let mut reader = BufReader::new(&stream);
-            let head =
-                Vec::from_iter((&mut reader).lines().map(Result::unwrap).take_while(|line| !line.is_empty()));
-            let length =
-                head.iter().find_map(|line| line.strip_prefix("content-length: ")).unwrap().parse().unwrap();
-            let request: Value = serde_json::from_reader(reader.take(length)).unwrap();
-            let mut reply = json!({ "QueueUrl": "q", "Successful": [], "Failed": [] });
-            for entry in request["Entries"].as_array().into_iter().flatten() {
-                let fails = failing.extract_if(.., |body| entry["MessageBody"] == *body).count() > 0;
-                let answer = json!({ "Id": entry["Id"], "MessageId": "m", "MD5OfMessageBody": "", "Code": "InternalError", "SenderFault": false });
-                reply[if fails { "Failed" } else { "Successful" }].as_array_mut().unwrap().push(answer);
-            }
-            request["Entries"]
-                .as_array()
-                .map(|entries| seen.send(entries.iter().map(|entry| entry["MessageBody"].clone()).collect()));
-            let _ = write!(&stream, "HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n{reply}");
+    let (seen, requests) = mpsc::channel();
+    let url = endpoint(move |request| {
+        let (entries, mut reply) =
+            (request["Entries"].as_array().unwrap(), json!({ "Successful": [], "Failed": [] }));
+        for entry in entries {
+            let fails = failing.extract_if(.., |body| entry["MessageBody"] == *body).count() > 0;
+            let answer = json!({ "Id": entry["Id"], "MessageId": "m", "MD5OfMessageBody": "", "Code": "InternalError", "SenderFault": false });
+            reply[if fails { "Failed" } else { "Successful" }].as_array_mut().unwrap().push(answer);
         }
+        let _ = seen.send(entries.iter().map(|entry| entry["MessageBody"].clone()).collect());
+        reply
     });
     (url, requests)
+}
+
+/// The URL of a queue that gives each of these bodies once, to polls of at least so many seconds. Its counts say zero.
+fn giving(bodies: impl Iterator<Item = String> + Send + 'static, seconds: u64) -> String {
+    let mut bodies = bodies.enumerate();
+    let url = endpoint(move |request| {
+        let count = request["MaxNumberOfMessages"]
+            .as_u64()
+            .filter(|_| request["WaitTimeSeconds"].as_u64() >= Some(seconds));
+        let message = |(id, body): (usize, String)| json!({ "MessageId": id.to_string(), "ReceiptHandle": "r", "Body": body });
+        let messages = Vec::from_iter(bodies.by_ref().take(count.unwrap_or(0) as usize).map(message));
+        json!({ "Messages": messages, "Attributes": { "ApproximateNumberOfMessages": "0" }, "Successful": [], "Failed": [] })
+    });
+    format!("sqs://q?endpoint={url}")
+}
+
+#[test]
+fn only_long_polls_say_that_a_queue_is_empty() {
+    let (on, url) = (TestStore::sqlite(), || giving((0..3).map(|number| format!("[{number}]")), 1));
+    assert_eq!(on.json(&format!("dead import --queue theirs --from {}", url()))["imported"], 3);
+    configure(&on, &url(), "", "", "");
+    assert_eq!(on.json("work --until-empty")["done"], 3);
+}
+
+#[test]
+#[ignore = "slow: run scripts/test"]
+fn replies_are_read_a_batch_of_bytes_at_a_time() {
+    let bodies =
+        (0..bounds::SMALL + 320).map(|number| "x".repeat(if number < bounds::SMALL { 1 } else { 1 << 20 }));
+    bounds::import_within_bounds(&TestStore::sqlite(), &giving(bodies, 0), 320);
+}
+
+#[test]
+#[ignore = "needs a server: run scripts/test"]
+fn a_replay_with_no_place_for_its_count_is_no_repeat() {
+    let on = TestBroker::sqs();
+    configure(&on, &on.peer.url(), "key_from = 'h0'", "", "outcome = 'permanent'");
+    on.peer.put(&[(0..10).fold(Wire::new("[1]"), |wire, number| wire.header(&format!("h{number}"), "v"))]);
+    on.ok("work --until-empty");
+    on.ok(&format!("dead replay --all --yes --to {}", on.peer.url()));
+    on.ok("work --until-empty");
+    assert_eq!(runs(&on).len(), 2);
+}
+
+#[test]
+#[ignore = "needs a server: run scripts/test"]
+fn odd_attributes_run_or_are_dead_with_the_body() {
+    let (queue, on) = (Queue::new(""), TestStore::sqlite());
+    let of_type = |name: &str| MessageAttributeValue::builder().data_type(name);
+    for (number, attribute) in [
+        of_type("Binary.gif").binary_value(b"\xff\0".to_vec().into()),
+        of_type("Number.float").string_value("1e126"),
+        of_type("String").string_value("[".repeat(10_000)),
+        of_type("String").string_value("x".repeat(70_000)),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        let request = queue.client.send_message().queue_url(&queue.url).message_body(format!("[{number}]"));
+        block_on(request.message_attributes("odd", attribute.build().unwrap()).send()).unwrap();
+    }
+    configure(&on, &queue.url(), "", "", "");
+    on.ok("work --until-empty");
+    assert_eq!((numbers(&on), payload_of(&on.json("dead export"))), (vec![0, 1, 2], b"[3]".into()));
 }
 
 #[test]

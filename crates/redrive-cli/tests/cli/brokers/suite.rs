@@ -361,3 +361,43 @@ fn small_messages_that_wait_are_not_reckoned_as_large(on: &TestBroker) {
     let _worker = on.start("work");
     until(|| on.counts() == [500, 0, 0, 0, 60]);
 }
+
+#[test]
+#[ignore = "needs a server: run scripts/test"]
+fn two_replays_at_once_publish_each_letter_once() {
+    let on = TestBroker::stream();
+    on.put_jobs(0..3000);
+    on.ok(&format!("dead import --from {}", on.peer.url()));
+    let replays = [(); 2].map(|()| on.start(&format!("dead replay --all --yes --to {}", on.peer.url())));
+    assert_eq!(replays.map(Running::exit_code), [Some(0); 2]);
+    assert_eq!((on.peer.left(), on.counts()[3]), (3000, 0));
+}
+
+#[test]
+#[ignore = "needs a server: run scripts/test"]
+fn a_replay_to_a_broker_never_exceeds_its_rate() {
+    let (on, redis) = (TestBroker::stream(), TestStore::redis());
+    on.put_jobs(0..220);
+    on.ok(&format!("dead import --from {}", on.peer.url()));
+    on.ok(&format!("dead replay --all --yes --rate 70/s --to {}?key=k", redis.url()));
+    // An entry's id starts with the millisecond of its arrival.
+    let entries = redis.redis_cli(&["XRANGE", "k", "-", "+"]);
+    let times =
+        Vec::from_iter(entries.lines().filter_map(|line| line.split_once('-')?.0.parse::<u64>().ok()));
+    assert!(times.len() == 220 && times.windows(71).all(|run| run[70] - run[0] >= 999), "{times:?}");
+}
+
+#[test]
+#[ignore = "needs a server: run scripts/test"]
+fn a_source_says_why_its_store_turns_it_down_and_goes_on_afterwards() {
+    let (broker, on) = (TestBroker::stream(), TestStore::redis());
+    configure(&on, &broker.peer.url(), "format = 'hermes'", "", "");
+    let worker = on.start("work");
+    worker.wait_for("reading", 1);
+    on.redis_cli(&["ACL", "SETUSER", "default", "-info"]);
+    broker.put_jobs(0..3);
+    worker.wait_for("the store is failing", 1);
+    assert_eq!(broker.peer.left(), 3);
+    on.redis_cli(&["ACL", "SETUSER", "default", "+info"]);
+    until(|| broker.peer.left() == 0 && on.counts() == [0, 0, 0, 0, 3]);
+}
