@@ -134,7 +134,7 @@ fn what_cannot_be_read_is_dead_with_its_bytes(on: &TestBroker) {
 }
 
 fn a_full_queue_leaves_the_rest_in_the_broker(on: &TestBroker) {
-    for (limit, numbers) in [("max_backlog = 10", 0..60), ("max_backlog_bytes = 700", 60..120)] {
+    for (limit, numbers) in [("max_backlog = 10", 0..60), ("max_backlog_bytes = 1000", 60..120)] {
         on.configure(limit, "", "");
         on.put_jobs(numbers.clone());
         on.ok("migrate");

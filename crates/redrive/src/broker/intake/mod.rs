@@ -141,7 +141,9 @@ impl Intake {
                 (wait, repeats) = (Duration::ZERO, Repeats::default());
             }
             if repeats.is_worth_logging(&error) {
-                error!(source = self.source.name, broker = self.origin, %error, "the source is failing; trying again");
+                let part =
+                    if matches!(error, Error::Store(_) | Error::Refused(_)) { "store" } else { "source" };
+                error!(source = self.source.name, broker = self.origin, %error, "the {part} is failing; trying again");
             }
             wait = (wait * 2).clamp(Duration::from_millis(100), Duration::from_secs(5));
             stop.run_until_cancelled(sleep(wait.mul_f64(rand::random_range(0.5..1.0)))).await;
