@@ -17,15 +17,15 @@ pub(super) fn small_then_large() -> Vec<Wire> {
 }
 
 /// A source that held the whole run would need at least twice this bound.
-pub(super) fn import_within_bounds(on: &TestStore, url: &str, large: usize) {
+pub(super) fn import_within_bounds(on: &TestStore, url: &str, count: usize) {
     let peak = on.start(&format!("dead import --from {url}")).peak_until_end();
     assert!(peak < (LARGE * LARGE_MIB / 2) as u64, "{peak} MB");
-    assert_eq!(on.counts()[3], (SMALL + large) as u64);
+    assert_eq!(on.counts()[3], count as u64);
 }
 
 fn a_run_of_large_messages_is_not_held_whole(on: &TestBroker) {
     on.peer.put(&small_then_large());
-    import_within_bounds(on, &on.peer.url(), LARGE);
+    import_within_bounds(on, &on.peer.url(), SMALL + LARGE);
     assert_eq!(on.peer.left(), 0);
 }
 

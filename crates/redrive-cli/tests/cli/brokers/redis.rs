@@ -282,7 +282,7 @@ fn a_set_and_a_schedule_are_read_a_batch_of_bytes_at_a_time() {
         bounds::import_within_bounds(
             &on,
             &format!("{}&schedule=later&format=hermes", redis.url()),
-            bounds::LARGE,
+            bounds::SMALL + bounds::LARGE,
         );
     }
 }

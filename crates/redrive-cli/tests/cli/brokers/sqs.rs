@@ -250,9 +250,9 @@ fn only_long_polls_say_that_a_queue_is_empty() {
 #[test]
 #[ignore = "slow: run scripts/test"]
 fn replies_are_read_a_batch_of_bytes_at_a_time() {
-    let bodies =
-        (0..bounds::SMALL + 320).map(|number| "x".repeat(if number < bounds::SMALL { 1 } else { 1 << 20 }));
-    bounds::import_within_bounds(&TestStore::sqlite(), &giving(bodies, 0), 320);
+    // A round of requests ends after so many small messages, and the next asks for 320.
+    let bodies = (0..1274 + 320).map(|number| "x".repeat(if number < 1274 { 1 } else { 1 << 20 }));
+    bounds::import_within_bounds(&TestStore::sqlite(), &giving(bodies, 0), 1274 + 320);
 }
 
 #[test]
