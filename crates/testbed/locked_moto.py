@@ -5,6 +5,8 @@ are sent meanwhile vanish. So each queue gets a lock.
 
 It works out which FIFO groups are out before a long poll and again halfway through a scan, and so
 can give a later message of a group first. Here a message is given only if all before it can be.
+
+It drops the system attributes of a batch's entries, which are put back here.
 """
 
 import threading
@@ -52,9 +54,18 @@ def receive(backend, queue_name, count, wait, *args, **kwargs):
         request.is_receiving = False
 
 
+def send_batch(backend, queue_name, entries):
+    sent, failed = send_batch_now(backend, queue_name, entries)
+    system = {entry["Id"]: entry.get("MessageSystemAttributes") for entry in entries.values()}
+    for message in sent:
+        message.system_attributes = system[message.user_id] or {}
+    return sent, failed
+
+
 for name in ("send_message", "receive_message", "delete_message"):
     lock(name)
 receive_now, SQSBackend.receive_message = SQSBackend.receive_message, receive
+send_batch_now, SQSBackend.send_message_batch = SQSBackend.send_message_batch, send_batch
 Queue.messages = property(messages)
 Queue.pending_message_groups = property(lambda _: set())
 

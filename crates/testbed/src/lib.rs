@@ -4,6 +4,7 @@
 
 mod brokers;
 mod proxy;
+mod replicas;
 mod server;
 mod services;
 
@@ -15,6 +16,7 @@ use tempfile::TempDir;
 
 pub use self::brokers::{Rabbit, SqsEmulator, installed};
 pub use self::proxy::Proxy;
+pub use self::replicas::Sentinel;
 use self::server::Server;
 
 /// The password of every server that has one.

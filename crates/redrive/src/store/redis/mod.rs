@@ -2,6 +2,7 @@
 
 mod codec;
 mod connection;
+mod durability;
 mod script;
 mod server;
 mod settings;

@@ -8,6 +8,7 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use super::connection::Connection;
+use super::durability::{self, Replicas};
 use super::script::Call;
 use super::settings::{Settings, version};
 use crate::Result;
@@ -19,11 +20,17 @@ pub(crate) struct Server {
     connection: Mutex<Option<Arc<Connection>>>,
     /// How many have been made.
     connections: AtomicU64,
+    replicas: Replicas,
 }
 
 impl Server {
     pub(super) fn new(settings: Arc<Settings>) -> Self {
-        Self { settings, connection: Mutex::default(), connections: AtomicU64::new(0) }
+        Self {
+            settings,
+            connection: Mutex::default(),
+            connections: AtomicU64::new(0),
+            replicas: Replicas::default(),
+        }
     }
 
     pub(crate) fn for_broker(url: &str, cacert: Option<Vec<u8>>) -> Result<Self> {
@@ -65,14 +72,20 @@ impl Server {
     }
 
     /// Waits until what this connection wrote beside a key is in the append-only file, if the server can
-    /// say, and on a replica, if it has any.
+    /// say, and on its replicas.
     pub(super) async fn wait_until_durable(&self, key: &str) -> Result<String> {
         const PATIENCE_MS: u32 = 5000;
         let beside = async |command: &Cmd| -> Result<Value> {
             self.ask(false, |mut connection| async move { connection.query_beside(key, command).await }).await
         };
-        let info = beside(redis::cmd("INFO").arg(&["server", "persistence", "replication"])).await?;
+        let info = beside(redis::cmd("INFO").arg(&durability::SECTIONS)).await?;
         let info = InfoDict::from_redis_value(info).map_err(|error| self.settings.fail(error))?;
+        if durability::is_replica(&info) {
+            // After a failover, the name may lead to another server.
+            self.connection.lock().await.take();
+        }
+        let replicated = self.replicas.wait(&info, |command| async move { beside(&command).await }).await?;
+        replicated.map_err(|why| self.settings.fail(why))?;
         let is_late = |reply: Value| {
             let first = reply.as_sequence().and_then(<[_]>::first).unwrap_or(&reply);
             *first == Value::Int(0)
@@ -82,11 +95,6 @@ impl Server {
             return Err(self
                 .settings
                 .fail("the server has not synced its append-only file; check its disk and appendfsync"));
-        }
-        if info.get::<u32>("connected_slaves") > Some(0)
-            && is_late(beside(redis::cmd("WAIT").arg(&[1, PATIENCE_MS])).await?)
-        {
-            return Err(self.settings.fail("no replica has confirmed the write; check their lag"));
         }
         // A cluster's client connects again without saying so.
         let client = beside(redis::cmd("CLIENT").arg("ID")).await.unwrap_or(Value::Nil);
