@@ -10,6 +10,7 @@ use super::selection::{Selection, by_queue};
 use super::{Letter, Replayed};
 use crate::broker::{Destination, Refusal, Turn};
 use crate::limits::BATCH_COUNT;
+use crate::message::Record;
 use crate::store::Spot;
 use crate::{Error, Rate, Result};
 
@@ -75,6 +76,7 @@ impl<'a> Republishing<'a> {
         let store = &self.selection.client.store;
         while !spots.is_empty() {
             let loaded = store.load(queue, spots.clone()).await?;
+            loaded.iter().flatten().try_for_each(Record::check_version)?;
             let (spots, letters): (Vec<_>, Vec<_>) = (spots.drain(..loaded.len()).zip(loaded))
                 .filter_map(|(spot, stored)| Some((spot, Letter::read(queue, &spot, &stored?))))
                 .unzip();

@@ -60,6 +60,7 @@ impl Intake {
         let opened = || {
             check_name("source's name", &source.name)?;
             check_name("queue", &source.queue)?;
+            crate::message::check_not_own(&source.queue)?;
             source
                 .types
                 .iter()

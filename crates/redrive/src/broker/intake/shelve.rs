@@ -15,7 +15,7 @@ use crate::broker::driver::Bookmarks;
 use crate::broker::format::Reading;
 use crate::broker::parcel::{Parcel, Position, Start, digest};
 use crate::limits::next_batch;
-use crate::message::{Died, Progress};
+use crate::message::{Died, Progress, Undo};
 use crate::store::{Condition, Entry};
 use crate::text::{clean_error, clean_kind};
 use crate::time::{Clock, Micros, to_milli};
@@ -125,12 +125,10 @@ impl<'a> Shelver<'a> {
         };
         let (error_kind, error) = (clean_kind(&error_kind), clean_error(&error));
         let died = Died { reason, handler: None, error_kind, error, max_replays: dead::MAX_REPLAYS };
-        let (death, progress) = dead::bury(&message, progress, died);
-        Some(Entry {
-            progress: Some(progress),
-            dead: Some((death, to_milli(failed_at.map_or(now, |at| at.min(now))))),
-            ..entry
-        })
+        let failed_at = to_milli(failed_at.map_or(now, |at| at.min(now)));
+        let undo = Undo { failed_at: Some(failed_at), ..Undo::default() };
+        let (death, progress) = dead::bury(&message, Progress { undo, ..progress }, died);
+        Some(Entry { progress: Some(progress), dead: Some((death, failed_at)), ..entry })
     }
 
     fn log(&mut self) {

@@ -78,7 +78,9 @@ impl Redis {
                 (seconds + micros / 1e6) * per_second
             }
         };
-        self.server.query(read_script(include_str!("due.lua"), schedule, most).arg(until).arg(skip)).await
+        self.server
+            .read_messages(read_script(include_str!("due.lua"), schedule, most).arg(until).arg(skip))
+            .await
     }
 
     async fn remove(&self, command: &str, key: Option<&String>, members: Vec<Bytes>) -> Result<()> {

@@ -39,7 +39,7 @@ impl Subscription for Scanning {
         let due = self.redis.due(PER_SECOND, self.scheduled.len(), most).await?;
         let mut scan = read_script(include_str!("set.lua"), &self.redis.key, most - due.len());
         let mut members: Vec<Bytes>;
-        (self.cursor, members) = self.redis.server.query(scan.arg(self.cursor)).await?;
+        (self.cursor, members) = self.redis.server.read_messages(scan.arg(self.cursor)).await?;
         members.retain(|member| self.members.insert(member.clone()));
         self.scheduled.extend(due.iter().cloned());
         if due.is_empty() && members.is_empty() {

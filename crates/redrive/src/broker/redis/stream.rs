@@ -108,7 +108,7 @@ impl Streaming {
     async fn entries(&self, from: &str, most: usize) -> Result<Vec<Entry>> {
         let mut read = read_script(include_str!("stream.lua"), &self.redis.key, most);
         let entries: Vec<redis::Value> =
-            self.redis.server.query(read.arg(&self.group).arg(CONSUMER).arg(from)).await?;
+            self.redis.server.read_messages(read.arg(&self.group).arg(CONSUMER).arg(from)).await?;
         let entries = entries.into_iter().map(redis::from_redis_value).collect::<Result<_, _>>();
         entries.map_err(|_| crate::Error::Broker("the server's reply is not a stream's".into()))
     }

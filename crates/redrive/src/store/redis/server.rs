@@ -1,7 +1,7 @@
 //! Asking a server, and connecting again when that fails. The Redis broker uses it too.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use redis::{Cmd, FromRedisValue, InfoDict, RedisResult, Value};
 use tokio::sync::Mutex;
@@ -23,6 +23,7 @@ pub(crate) struct Server {
     connections: AtomicU64,
     pub(super) senders: Senders,
     replicas: Replicas,
+    has_failed_to_read: AtomicBool,
 }
 
 impl Server {
@@ -33,6 +34,7 @@ impl Server {
             connections: AtomicU64::new(0),
             senders: Senders::default(),
             replicas: Replicas::default(),
+            has_failed_to_read: AtomicBool::new(false),
         }
     }
 
@@ -69,8 +71,17 @@ impl Server {
         self.read(command, 0).await
     }
 
+    /// As [`query`](Self::query), for a reply of messages whose size is not known. After one that failed, the next
+    /// gets the time for the largest, in case the link is slow rather than dead.
+    pub(crate) async fn read_messages<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
+        let has_failed = self.has_failed_to_read.load(Ordering::Relaxed);
+        let reply = self.read(command, if has_failed { super::LARGEST_PAGE } else { 0 }).await;
+        self.has_failed_to_read.store(reply.is_err(), Ordering::Relaxed);
+        reply
+    }
+
     /// As [`query`](Self::query), with the time for a reply of so many bytes to arrive.
-    pub(crate) async fn read<T: FromRedisValue>(&self, command: &Cmd, reply_bytes: usize) -> Result<T> {
+    pub(super) async fn read<T: FromRedisValue>(&self, command: &Cmd, reply_bytes: usize) -> Result<T> {
         let bytes = size(command) + reply_bytes;
         self.ask(false, bytes, |mut connection| async move { connection.query(command).await }).await
     }
