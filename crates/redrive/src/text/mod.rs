@@ -31,6 +31,9 @@ pub(crate) fn has_trace(text: &str) -> bool {
 /// fatal one is under PHP's default settings.
 #[cfg(feature = "command")]
 pub(crate) fn error_of_process(stderr: String, stdout: &str) -> String {
+    if stderr.trim().is_empty() {
+        return stdout.trim_end().into();
+    }
     let texts = [&*stderr, stdout].map(clean::printable);
     let [logged, printed] = texts.each_ref().map(|text| split_lines(text));
     let has_crash = |lines: &[&str]| trace::find(lines).is_some_and(|trace| trace.is_fatal);
@@ -39,9 +42,8 @@ pub(crate) fn error_of_process(stderr: String, stdout: &str) -> String {
         trace::find(lines).is_some()
             || output::error_lines(lines).iter().any(|at| output::is_failure(lines[*at]))
     };
-    let is_on_stdout = stderr.trim().is_empty()
-        || logged.iter().all(is_routine) && has_error(&printed)
-        || has_crash(&printed) && !has_crash(&logged);
+    let is_on_stdout =
+        logged.iter().all(is_routine) && has_error(&printed) || has_crash(&printed) && !has_crash(&logged);
     if is_on_stdout { format!("{}\n{}", stderr.trim_end(), stdout.trim_end()) } else { stderr }
 }
 

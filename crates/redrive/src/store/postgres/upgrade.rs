@@ -112,5 +112,9 @@ fn the_version_of_the_functions_follows_their_text() {
 
     let digest = Sha256::digest(with_constants(FUNCTIONS));
     let digest = u32::from_be_bytes(std::array::from_fn(|at| digest[at]));
-    assert_eq!((FUNCTIONS_VERSION, digest), (2, 75_209_892), "raise FUNCTIONS_VERSION, and put both new values here");
+    assert_eq!(
+        (FUNCTIONS_VERSION, digest),
+        (2, 75_209_892),
+        "raise FUNCTIONS_VERSION, and put both new values here"
+    );
 }
