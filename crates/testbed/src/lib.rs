@@ -100,8 +100,8 @@ impl TestStore {
         Self { url: format!("sqlite://{}/store.db", store.folder().display()), ..store }
     }
 
-    /// The same, under a name whose tests are ignored unless asked for, since they need an older release.
-    pub fn released_sqlite() -> Self {
+    /// The same, under a name whose tests are ignored unless asked for, since they need a server or an older release beside it.
+    pub fn sqlite_with_tools() -> Self {
         Self::sqlite()
     }
 

@@ -6,6 +6,8 @@ mod causes;
 mod clock;
 mod config;
 mod confirming;
+#[cfg(all(feature = "postgres", feature = "redis"))]
+mod copies;
 mod crashes;
 mod dead;
 mod files;

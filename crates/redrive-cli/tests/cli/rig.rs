@@ -156,6 +156,16 @@ pub(crate) fn run(command: &mut Command) -> Output {
     }
 }
 
+/// Runs a statement on a SQLite store's file, and returns the rows as Python prints them.
+#[allow(dead_code, reason = "only the tests of some features use it")]
+#[track_caller]
+pub(crate) fn sqlite(on: &TestStore, statement: &str) -> String {
+    let script = "import sqlite3, sys; print(sqlite3.connect('store.db', 60, isolation_level=None).execute(sys.argv[1]).fetchall())";
+    let output = run(Command::new("python3").args(["-c", script, statement]).current_dir(on.folder()));
+    assert_eq!(output.code, Some(0), "{}", output.stderr);
+    output.stdout
+}
+
 /// Waits for something that gives no signal.
 #[track_caller]
 pub(crate) fn until(mut condition: impl FnMut() -> bool) {

@@ -15,7 +15,7 @@ on_every_store!(migrate_says_what_it_did, a_worker_stops_when_its_store_gets_a_n
 mod from_format_1 {
     use super::*;
 
-    on_every_store!([released_sqlite, postgres, pgbouncer, redis, cluster]
+    on_every_store!([sqlite_with_tools, postgres, pgbouncer, redis, cluster]
         a_running_worker_finishes_first_even_if_the_upgrade_is_killed,
         a_worker_that_was_frozen_can_do_no_harm,
     );
@@ -171,10 +171,7 @@ fn an_upgrade_needs_the_owner_waits_for_open_sends_and_keeps_grants() {
 #[test]
 fn a_record_of_a_newer_version_is_left_as_it_is() {
     let on = TestStore::sqlite();
-    let sqlite = |statement: &str| {
-        let script = "import sqlite3, sys; print(sqlite3.connect('store.db', isolation_level=None).execute(sys.argv[1]).fetchall())";
-        run(Command::new("python3").args(["-c", script, statement]).current_dir(on.folder())).stdout
-    };
+    let sqlite = |statement: &str| sqlite(&on, statement);
     on.send_numbers(3, "");
     // Taking back the messages of a dead worker rewrites their progress too.
     let crashing = on.start("work --exec 'echo holding; sleep 600' --concurrency 2 --lease 1s");
@@ -200,15 +197,7 @@ fn a_worker_stops_when_its_store_gets_a_newer_format(on: &TestStore) {
             let mut server = ::redis::Client::open(on.url()).unwrap().get_connection().unwrap();
             ::redis::cmd("SET").arg("redrive:{store}:format").arg(format).exec(&mut server).unwrap();
         }
-        _ => {
-            let script = format!(
-                "import sqlite3; sqlite3.connect('store.db', timeout=60).execute('PRAGMA user_version = {format}')"
-            );
-            assert_eq!(
-                run(Command::new("python3").args(["-c", &script]).current_dir(on.folder())).code,
-                Some(0)
-            );
-        }
+        _ => _ = sqlite(on, &format!("PRAGMA user_version = {format}")),
     };
     set_format(3);
     on.fails("send job", 1, "store format 3");

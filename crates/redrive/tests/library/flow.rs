@@ -83,8 +83,8 @@ async fn no_queue_starves(on: &TestStore) {
 }
 
 async fn a_rate_holds_across_workers(on: &TestStore) {
-    // The first, and what a worker may catch up on after a slow exchange.
-    const SAVED_UP: u64 = 10;
+    // The first, and the 20 ms that a worker may catch up on.
+    const SAVED_UP: u64 = 2;
     let (client, runs) = (connect(on).await, Runs::default());
     client.send_all((0..150).map(message)).await.unwrap();
     let start = Instant::now();
