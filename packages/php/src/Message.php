@@ -4,6 +4,9 @@ declare(strict_types=1);
 
 namespace Redrive;
 
+use JsonException;
+use Redrive\Exception\Permanent;
+
 /** A message, as one attempt sees it. */
 final class Message
 {
@@ -28,5 +31,19 @@ final class Message
         public readonly int $replays,
         public readonly mixed $checkpoint,
     ) {
+    }
+
+    /**
+     * The payload as JSON, with objects as arrays. An empty payload is null.
+     *
+     * @throws Permanent If it is not JSON, which no retry can change.
+     */
+    public function json(): mixed
+    {
+        try {
+            return $this->payload === '' ? null : json_decode($this->payload, true, flags: JSON_THROW_ON_ERROR);
+        } catch (JsonException $error) {
+            throw new Permanent('the payload is not JSON', previous: $error);
+        }
     }
 }
