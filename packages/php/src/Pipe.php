@@ -4,7 +4,13 @@ declare(strict_types=1);
 
 namespace Redrive;
 
-/** This process's end of the pipe protocol: messages come in on stdin, and answers go out on stdout. */
+/**
+ * This process's end of the pipe protocol: messages come in on stdin, and answers go out on stdout.
+ *
+ * @phpstan-type Request array{id: string, queue: string, type: string, payload?: string, payload_base64?: string,
+ *     headers: array<array-key, string>, key: ?string, order_key: ?string, source: ?string, sent_at: string,
+ *     attempt: int, max_attempts: int, replays?: int, checkpoint?: mixed}
+ */
 final class Pipe
 {
     /** An error's text may hold any bytes, and its answer must still be written. */
@@ -29,8 +35,20 @@ final class Pipe
         if ($line === false) {
             return [];
         }
-        $call = json_decode($line, true, flags: JSON_THROW_ON_ERROR);
-        return array_map(self::message(...), array_is_list($call) ? $call : [$call]);
+        /** @var list<Request> $requests */
+        $requests = json_decode($line[0] === '[' ? $line : "[{$line}]", true, flags: JSON_THROW_ON_ERROR);
+        return array_map(self::message(...), $requests);
+    }
+
+    /** Waits until there is a call to read or the input has ended. Returns false after so long, or at a signal. */
+    public function wait(float $seconds): bool
+    {
+        [$read, $none] = [[$this->input], null];
+        // A signal ends the wait with a warning, which the application's handler must not get.
+        set_error_handler(static fn (): bool => true);
+        $ready = stream_select($read, $none, $none, (int) $seconds, (int) (fmod($seconds, 1) * 1e6));
+        restore_error_handler();
+        return $ready === 1;
     }
 
     /** Saves a checkpoint at once, so that it outlasts a crash or a timeout of this attempt. */
@@ -39,7 +57,13 @@ final class Pipe
         $this->write(['id' => $message->id, 'checkpoint' => $checkpoint]);
     }
 
-    /** A checkpoint of null leaves the last one as it is. */
+    /**
+     * @param ?int $afterMs The least wait before the next attempt.
+     * @param mixed $checkpoint Null leaves the last one as it is.
+     * @param ?int $attempts Replaces the policy's number of attempts for this answer; 0 means no limit.
+     * @param ?int $delayMs The exact wait, in place of the policy's.
+     * @param bool $stop Shuts the worker down after this call.
+     */
     public function answer(
         Message $message,
         Outcome $outcome,
@@ -47,8 +71,19 @@ final class Pipe
         ?string $errorKind = null,
         ?int $afterMs = null,
         mixed $checkpoint = null,
+        ?int $attempts = null,
+        ?int $delayMs = null,
+        bool $stop = false,
     ): void {
-        $more = ['error' => $error, 'error_kind' => $errorKind, 'after_ms' => $afterMs, 'checkpoint' => $checkpoint];
+        $more = [
+            'error' => $error,
+            'error_kind' => $errorKind,
+            'after_ms' => $afterMs,
+            'checkpoint' => $checkpoint,
+            'attempts' => $attempts,
+            'delay_ms' => $delayMs,
+            'stop' => $stop ? true : null,
+        ];
         $given = array_filter($more, static fn (mixed $value): bool => $value !== null);
         $this->write(['id' => $message->id, 'outcome' => $outcome->value] + $given);
     }
@@ -59,14 +94,14 @@ final class Pipe
         fwrite($this->output, json_encode($fields, self::JSON) . "\n");
     }
 
-    /** @param array<string, mixed> $line */
+    /** @param Request $line */
     private static function message(array $line): Message
     {
         return new Message(
             id: $line['id'],
             queue: $line['queue'],
             type: $line['type'],
-            payload: $line['payload'] ?? base64_decode($line['payload_base64']),
+            payload: $line['payload'] ?? (string) base64_decode($line['payload_base64'] ?? '', true),
             headers: $line['headers'],
             key: $line['key'],
             orderKey: $line['order_key'],
