@@ -45,6 +45,7 @@ pub(crate) struct Worker {
 pub(crate) struct Queue {
     pub(crate) concurrency: Option<usize>,
     pub(crate) rate: Option<PerTime>,
+    pub(crate) burst: Option<u32>,
     #[serde(deserialize_with = "switch_or_table")]
     pub(crate) breaker: Option<Breaker>,
 }
@@ -72,6 +73,7 @@ pub(crate) struct Handler {
     pub(crate) max_replays: Option<u32>,
     pub(crate) env: BTreeMap<String, String>,
     pub(crate) recycle_after: Option<u64>,
+    pub(crate) start_timeout: Option<Span>,
     pub(crate) method: Option<String>,
     pub(crate) headers: BTreeMap<String, String>,
     pub(crate) secret: Option<String>,

@@ -26,6 +26,7 @@ mod limits;
 mod manual;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod processes;
 mod rig;
 #[cfg(all(feature = "postgres", feature = "redis"))]
 mod servers;

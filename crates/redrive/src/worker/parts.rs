@@ -9,12 +9,14 @@ use tracing::{info, warn};
 
 use super::alert::{self, Lookout};
 use super::engine::Engine;
+use super::keeper::Keeper;
 use super::schedule::{Schedule, Timer};
 use super::sources::Sources;
 use super::station::Station;
 use super::{Queue, Summary, Worker};
 use crate::activity;
 use crate::error::{Result, require};
+use crate::store::QueueCounts;
 use crate::time::between;
 
 const LOOK_EVERY: Duration = Duration::from_secs(2);
@@ -93,8 +95,10 @@ impl Parts {
         }
     }
 
-    /// Returns the time to the next minute.
-    pub(super) async fn note_start(&self) -> Result<Duration> {
+    /// Joins the store's list of workers. Returns the time to the next minute.
+    pub(super) async fn register(&self, keeper: &Keeper) -> Result<Duration> {
+        self.sources.check_against_live_workers(&self.engine).await?;
+        keeper.announce(&**self.engine.store()).await?;
         let counts = self.engine.store().queues().await?;
         let queues: Vec<_> = self.stations.iter().map(|station| &*station.queue).collect();
         info!(worker = &*self.engine.name, ?queues, "working");
@@ -117,7 +121,10 @@ impl Parts {
                 .iter_mut()
                 .filter(|queue| queue.name.starts_with(alert::QUEUES))
                 .for_each(|queue| queue.waiting = 0);
-            queues.iter().all(|queue| queue.waiting + queue.ready + queue.running == 0).then_some(queues)
+            let is_empty = |queue: &QueueCounts| {
+                queue.waiting <= self.engine.unreadable.count(&queue.name) && queue.ready + queue.running == 0
+            };
+            queues.iter().all(is_empty).then_some(queues)
         };
         let has_sources = !self.sources.is_empty();
         while has_sources || !self.stations.is_empty() {
@@ -130,7 +137,7 @@ impl Parts {
                 && read().await == Some(first)
                 && self.sources.are_drained()
             {
-                return;
+                return self.engine.unreadable.error().map_or((), |error| self.engine.fail(error));
             }
         }
     }
