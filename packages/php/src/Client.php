@@ -119,7 +119,7 @@ final class Client
             'delay' => (int) $message->delayMs > 0 ? "{$message->delayMs}ms" : null,
             'headers' => (object) $message->headers,
         ];
-        $given = array_filter($fields, static fn (mixed $value): bool => $value !== null);
+        $given = array_filter($fields, static fn (mixed $value): bool => !is_null($value));
         try {
             return json_encode($given, JSON_THROW_ON_ERROR | JSON_UNESCAPED_SLASHES);
         } catch (JsonException $error) {

@@ -126,7 +126,9 @@ final class Worker
     {
         $isError = static fn (mixed $error, int|string $index): bool
             => $error instanceof Throwable && is_int($index) && $index >= 0 && $index < $count;
-        $errors ??= [];
+        if ($errors === null) {
+            return [];
+        }
         if (!is_array($errors) || count(array_filter($errors, $isError, ARRAY_FILTER_USE_BOTH)) < count($errors)) {
             throw new Permanent("a bulk handler must return nothing, or exceptions under their messages' indexes");
         }

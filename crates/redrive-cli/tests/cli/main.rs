@@ -24,6 +24,7 @@ mod limits;
     feature = "web"
 ))]
 mod manual;
+mod php_package;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod processes;

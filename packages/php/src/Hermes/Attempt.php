@@ -106,8 +106,8 @@ final class Attempt
             $message->type,
             is_array($payload) ? $payload : null,
             $message->key ?? $message->id,
-            (float) $created,
-            $executeAt === null ? null : (float) $executeAt,
+            floatval($created),
+            $executeAt === null ? null : floatval($executeAt),
             $message->attempt - 1,
         );
     }
@@ -142,7 +142,7 @@ final class Attempt
             sprintf('Handler %s throws exception - %s', $handler::class, $error->getMessage()),
             ['error' => $error, 'message' => self::context($message), 'exception' => $error],
         );
-        if (class_exists(Debugger::class, autoload: false) && Debugger::isEnabled()) {
+        if (class_exists(Debugger::class, false) && Debugger::isEnabled()) {
             Debugger::log($error, Debugger::EXCEPTION);
         }
     }

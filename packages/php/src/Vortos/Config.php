@@ -74,14 +74,14 @@ final class Config
     private function url(string $name, string $group): string
     {
         $transport = $this->transports->get($name);
-        $sasl = $transport['security']['sasl'] ?? [];
+        $sasl = $transport['security']['sasl'] ?? null;
         $tls = $transport['security']['ssl'] ?? [];
         $options = ['group' => $group];
         $secrets = '';
-        if ($sasl !== [] || $tls !== []) {
-            $options['security.protocol'] = $sasl === [] ? 'ssl' : 'sasl_ssl';
+        if ($sasl !== null || $tls !== []) {
+            $options['security.protocol'] = $sasl === null ? 'ssl' : 'sasl_ssl';
         }
-        if ($sasl !== []) {
+        if ($sasl !== null) {
             $options += ['sasl.mechanism' => $sasl['mechanism'], 'sasl.username' => $sasl['username']];
             $secrets .= '&sasl.password=${KAFKA_PASSWORD}';
         }

@@ -25,7 +25,10 @@ final class RunnerLog extends AbstractLogger
     {
     }
 
-    /** @param array<array-key, mixed> $context */
+    /**
+     * @param string|\Stringable $message
+     * @param array<array-key, mixed> $context
+     */
     public function log($level, $message, array $context = []): void
     {
         if ($this->isMuted) {

@@ -125,32 +125,6 @@ fn hermes_keeps_its_priorities_and_its_schedule() {
 
 #[test]
 #[ignore = "needs a server: run scripts/test"]
-fn a_hermes_handler_runs_unchanged() {
-    let on = TestBroker::set();
-    let adapter = format!("pipe = \"php {EXAMPLES}/hermes/worker.php {PHP}/hermes.php mail\"");
-    on.configure("", "retry = { delay = '1ms' }", "");
-    on.write("redrive.toml", on.read("redrive.toml").replace(HANDLER, &adapter));
-    let message = |id, payload, retries| {
-        Wire::new(json!({ "message": { "id": id, "type": "mail", "created": 1.5, "payload": payload, "retries": retries } }).to_string())
-    };
-    on.peer.put(&[
-        message("a", json!({ "result": true }), 0),
-        message("b", json!({ "result": false }), 0),
-        message("c", json!([]), 1),
-    ]);
-    let summary = on.json("work --until-empty");
-    assert_eq!(
-        json!([summary["done"], summary["discarded"], summary["retried"], summary["dead"]]),
-        json!([1, 1, 1, 1])
-    );
-    let mut runs = Vec::from_iter(on.read("runs").lines().map(String::from));
-    runs.sort();
-    assert_eq!(runs, ["a 0 1.5", "b 0 1.5", "c 1 1.5", "c 2 1.5"]);
-    assert_eq!(on.json("dead list")["error_kind"], "RuntimeException");
-}
-
-#[test]
-#[ignore = "needs a server: run scripts/test"]
 fn a_stream_keeps_its_entries_for_another_group_and_gives_up_abandoned_ones() {
     let (redis, on) = (Key::new(true), TestStore::sqlite());
     redis.put(&[Wire::new("[1]"), Wire::new("[2]")]);
