@@ -109,6 +109,7 @@ final class Client
 
     private static function encode(NewMessage $message): string
     {
+        /** @var array<string, mixed> $fields */
         $fields = [
             'type' => $message->type,
             'payload_base64' => base64_encode($message->payload),
@@ -119,7 +120,7 @@ final class Client
             'delay' => (int) $message->delayMs > 0 ? "{$message->delayMs}ms" : null,
             'headers' => (object) $message->headers,
         ];
-        $given = array_filter($fields, static fn (mixed $value): bool => !is_null($value));
+        $given = array_filter($fields, static fn (mixed $value): bool => $value !== null);
         try {
             return json_encode($given, JSON_THROW_ON_ERROR | JSON_UNESCAPED_SLASHES);
         } catch (JsonException $error) {
