@@ -30,6 +30,8 @@ mod rig;
 #[cfg(all(feature = "postgres", feature = "redis"))]
 mod servers;
 mod sqlite_file;
+#[cfg(all(feature = "amqp", feature = "postgres", feature = "redis", feature = "web"))]
+mod symfony;
 #[cfg(all(feature = "postgres", feature = "redis"))]
 mod upgrades;
 #[cfg(all(feature = "postgres", feature = "redis"))]

@@ -1,0 +1,3 @@
+<?php
+
+return new Symfony\Component\Routing\RouteCollection();

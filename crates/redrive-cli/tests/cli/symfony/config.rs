@@ -1,0 +1,40 @@
+//! What `redrive:config` prints.
+
+use super::*;
+
+#[test]
+#[ignore = "needs Symfony: run scripts/test"]
+fn names_variables_and_holds_no_secret() {
+    for version in [OLDEST, NEWEST] {
+        let retry = json!({"max_retries": "%env(int:RETRIES)%", "delay": 600_000, "multiplier": 3, "max_delay": 0});
+        let app = App::new(version, "php", "postgres://app:hunter-one@127.0.0.1:1/shop", "redis://hunter-two@127.0.0.1:1?dbindex=3")
+            .with_variables("RETRIES=2\nAUTH='hunter&three'\nFILED=aHVudGVyLWZvdXI=\n")
+            .with_messenger(&json!({"transports": {
+                "mail.slow": {"dsn": "redis://127.0.0.1:1/mail?group=ours", "retry_strategy": retry,
+                    "options": {"auth": "%env(AUTH)%", "group": "overridden"}},
+                "rabbit": "amqp://app:%env(base64:FILED)%@127.0.0.1:1/%%2f/jobs",
+                "other": "beanstalkd://hunter-five@127.0.0.1:1",
+            }}));
+        let config = app.configure();
+        assert!(!config.contains("hunter") && !config.contains("aHVud"), "{config}");
+        for line in [
+            r#"store = "${DATABASE_URL}""#,
+            r#"env = { DATABASE_URL = "${DATABASE_URL}" }"#,
+            r#"url = "redis://127.0.0.1:1/mail?group=ours&auth=${ENCODED_AUTH}""#,
+            r#"url = "amqp://app:${BASE64_FILED}@127.0.0.1:1/%2f/jobs""#,
+            r#"# Redrive does not read beanstalkd://, so keep messenger:consume for "other"."#,
+            r#"attempts = 3, delay = "600000ms", factor = 3.0, jitter"#,
+            r#"url = "${MESSENGER_TRANSPORT_DSN}&stream="#,
+        ] {
+            assert!(config.contains(line), "{line} is not in {config}");
+        }
+        assert!(!config.contains("[handlers.failed]") && !config.contains("now"), "{config}");
+        assert_eq!(config.matches("bulk =").count(), 1, "{config}");
+        app.ok("work --check");
+
+        let config = app.console_ok("redrive:config rabbit --store sqlite://other.db");
+        assert!(config.contains("sqlite://other.db") && config.matches("[handlers.").count() == 1, "{config}");
+        app.console_fails("redrive:config typo", "has no transport \"typo\"");
+        app.console_fails("redrive:config now", "No transport here");
+    }
+}
