@@ -14,7 +14,7 @@ namespace Redrive;
 final class Pipe
 {
     /** An error's text may hold any bytes, and its answer must still be written. */
-    private const JSON = JSON_THROW_ON_ERROR | JSON_INVALID_UTF8_SUBSTITUTE | JSON_UNESCAPED_SLASHES;
+    private const JSON = JSON_INVALID_UTF8_SUBSTITUTE | JSON_UNESCAPED_SLASHES;
 
     /**
      * @param resource $input
@@ -91,7 +91,7 @@ final class Pipe
     /** @param array<string, mixed> $fields */
     private function write(array $fields): void
     {
-        fwrite($this->output, json_encode($fields, self::JSON) . "\n");
+        fwrite($this->output, json_encode($fields, self::JSON | JSON_THROW_ON_ERROR) . "\n");
     }
 
     /** @param Request $line */

@@ -3,6 +3,7 @@
 #[cfg(all(feature = "amqp", feature = "kafka", feature = "postgres", feature = "redis", feature = "sqs"))]
 mod brokers;
 mod clock;
+mod causes;
 mod config;
 mod confirming;
 mod crashes;
@@ -26,6 +27,7 @@ mod limits;
 mod manual;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod processes;
 mod rig;
 #[cfg(all(feature = "postgres", feature = "redis"))]
 mod servers;

@@ -1,15 +1,49 @@
 //! Error texts: what is stored of one, what makes two alike, and what a log may show.
 
+mod cause;
 mod clean;
 mod mask;
+mod output;
+mod shorten;
 #[cfg(test)]
 mod tests;
+mod trace;
 
 use std::borrow::Cow;
 use std::collections::HashSet;
 
+pub(crate) use self::cause::mask;
 pub(crate) use self::clean::{clean_error, clean_kind};
-pub(crate) use self::mask::mask;
+
+/// The lines as a terminal would show them, without those that mark a cut.
+fn split_lines(text: &str) -> Vec<&str> {
+    let shown = text.lines().filter_map(|line| line.trim_end().rsplit('\r').next());
+    shown.filter(|line| line.trim_start() != clean::CUT.trim()).collect()
+}
+
+/// Whether the text holds an exception as some runtime prints it.
+#[cfg(feature = "http")]
+pub(crate) fn has_trace(text: &str) -> bool {
+    trace::find(&split_lines(text)).is_some()
+}
+
+/// The error of a process that failed. That is its stderr, followed by its stdout if the error is there, as a
+/// fatal one is under PHP's default settings.
+#[cfg(feature = "command")]
+pub(crate) fn error_of_process(stderr: String, stdout: &str) -> String {
+    let texts = [&*stderr, stdout].map(clean::printable);
+    let [logged, printed] = texts.each_ref().map(|text| split_lines(text));
+    let has_crash = |lines: &[&str]| trace::find(lines).is_some_and(|trace| trace.is_fatal);
+    let is_routine = |line: &&str| line.is_empty() || trace::is_indented(line) || output::is_routine(line);
+    let has_error = |lines: &[&str]| {
+        trace::find(lines).is_some()
+            || output::error_lines(lines).iter().any(|at| output::is_failure(lines[*at]))
+    };
+    let is_on_stdout = stderr.trim().is_empty()
+        || logged.iter().all(is_routine) && has_error(&printed)
+        || has_crash(&printed) && !has_crash(&logged);
+    if is_on_stdout { format!("{}\n{}", stderr.trim_end(), stdout.trim_end()) } else { stderr }
+}
 
 #[derive(PartialEq)]
 pub(crate) enum Piece {

@@ -2,12 +2,13 @@
 //!
 //! A worker has a `station` for each queue. The station's `exchange` loop trades results for new
 //! messages with the store, and its runners take each message through an `attempt`. A `keeper`
-//! thread renews the leases. `parts` makes all of it, and `run` starts and stops it.
+//! thread renews the leases while there is `progress`. `parts` makes all of it, and `run` starts and stops it.
 
 mod alert;
 mod alone;
 mod attempt;
 mod breaker;
+mod call;
 mod copy;
 mod engine;
 mod exchange;
@@ -15,11 +16,14 @@ mod keeper;
 mod log;
 mod pace;
 mod parts;
+mod progress;
 mod routes;
 mod run;
 mod schedule;
+mod shortage;
 mod sources;
 mod station;
+mod unreadable;
 
 use std::any::{Any, TypeId};
 use std::sync::Arc;
@@ -28,6 +32,7 @@ use std::time::Duration;
 pub use self::alert::Alert;
 pub use self::breaker::Breaker;
 pub use self::engine::Summary;
+pub(crate) use self::progress::Health;
 pub use self::schedule::Schedule;
 use crate::broker::Source;
 use crate::handler::{IntoHandler, Middleware, Shared};
@@ -60,6 +65,7 @@ pub struct Worker {
     sources: Vec<Source>,
     alerts: Vec<Alert>,
     settings: Settings,
+    health: Health,
 }
 
 #[derive(Clone)]
@@ -80,13 +86,14 @@ pub struct Queue {
     name: String,
     concurrency: Option<usize>,
     rate: Option<Rate>,
+    burst: Option<u32>,
     breaker: Option<Breaker>,
 }
 
 impl Queue {
     /// The queue of this name, with no rate and no breaker.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), concurrency: None, rate: None, breaker: None }
+        Self { name: name.into(), concurrency: None, rate: None, burst: None, breaker: None }
     }
 
     /// Sets how many of its attempts this worker runs at once.
@@ -94,10 +101,16 @@ impl Queue {
         Self { concurrency: Some(attempts), ..self }
     }
 
-    /// Limits how fast attempts start, across all workers that set it. It allows a burst of one
-    /// second's worth, then spreads them evenly.
+    /// Limits how fast attempts start, across all workers that set it. They are spread evenly, so
+    /// that no period has more than the rate.
     pub fn rate(self, rate: Rate) -> Self {
         Self { rate: Some(rate), ..self }
+    }
+
+    /// Lets so many attempts start at once after a quiet time, and so exceed the [`rate`](Self::rate)
+    /// by one less than that. The default is 1.
+    pub fn burst(self, attempts: u32) -> Self {
+        Self { burst: Some(attempts), ..self }
     }
 
     /// Gives it a breaker in this worker.
@@ -128,7 +141,13 @@ impl Worker {
             sources: Vec::new(),
             alerts: Vec::new(),
             settings,
+            health: Health::default(),
         }
+    }
+
+    #[cfg(feature = "web")]
+    pub(crate) fn report_to(self, health: &Health) -> Self {
+        Self { health: health.clone(), ..self }
     }
 
     /// Adds a handler, and serves its queue.
@@ -209,7 +228,8 @@ impl Worker {
     }
 
     /// Sets how long a worker may be silent before others take its messages. It is no limit on a
-    /// handler: a live worker renews its leases. The default is 15 s.
+    /// handler: a worker renews its leases, unless an attempt is this far past its timeout and cannot be cut off.
+    /// The default is 15 s.
     pub fn lease(mut self, lease: Duration) -> Self {
         self.settings.lease = lease;
         self
@@ -222,6 +242,7 @@ impl Worker {
     }
 
     /// Also stops once nothing is waiting, ready or running in its queues, and its sources are empty.
+    /// If it is shut down sooner, while a source cannot read, running returns an error.
     pub fn until_empty(mut self) -> Self {
         self.settings.until_empty = true;
         self

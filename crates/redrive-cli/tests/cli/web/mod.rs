@@ -6,6 +6,8 @@ mod api;
 mod browser;
 mod limits;
 mod numbers;
+#[cfg(all(feature = "postgres", feature = "redis"))]
+mod startup;
 
 use redrive_testbed::TestStore;
 use reqwest::header::HeaderMap;

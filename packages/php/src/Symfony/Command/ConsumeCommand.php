@@ -66,7 +66,9 @@ final class ConsumeCommand extends ConsumeMessagesCommand
         }
 
         // The receiver does the sleeping, so that a message wakes it.
-        $receiver = $this->session->open($transports[0], max(0.01, (float) $input->getOption('sleep')));
+        /** @var numeric $sleep */
+        $sleep = $input->getOption('sleep');
+        $receiver = $this->session->open($transports[0], max(0.01, (float) $sleep));
         $input->setOption('sleep', 0);
         // The output is only a banner, which would come with every new process. Logs go their own way.
         $code = parent::execute($input, new NullOutput());

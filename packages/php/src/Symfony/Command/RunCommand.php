@@ -38,7 +38,7 @@ final class RunCommand extends Command
         $variables = $this->file->variables() + getenv();
         /** @var list<string> $arguments */
         $arguments = $input->getArgument('arguments');
-        $command = [(string) ($_SERVER['REDRIVE_BIN'] ?? 'redrive'), ...$arguments];
+        $command = [$_SERVER['REDRIVE_BIN'] ?? 'redrive', ...$arguments];
         chdir($this->projectDir);
         // Taking this process's place gives Redrive the signals that are meant for it.
         if (function_exists('pcntl_exec')) {

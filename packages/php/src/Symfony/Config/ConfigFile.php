@@ -127,7 +127,7 @@ final class ConfigFile
         if ($strategy === null) {
             return '{ preset = "symfony" }  # for crashes; the transport\'s own strategy decides about exceptions';
         }
-        $number = fn (int $place): float => (float) $this->variables->value((string) ($strategy[$place] ?? 0));
+        $number = fn (int $place): float => floatval($this->variables->value((string) ($strategy[$place] ?? 0)));
         [$retries, $delay, $factor, $cap, $jitter] = array_map($number, range(0, 4));
         return sprintf(
             '{ preset = "symfony", attempts = %d, delay = "%dms", factor = %s, %sjitter = "%s" }',
@@ -178,7 +178,7 @@ final class ConfigFile
     {
         $name = (string) parse_url($this->variables->value($transport['dsn']), PHP_URL_HOST);
         return $this->settings['connections'][$name]
-            ?? throw new RuntimeException("A transport names the connection \"{$name}\", which Doctrine does not have.");
+            ?? throw new RuntimeException("Doctrine has no connection \"{$name}\", which a transport names.");
     }
 
     /** @param TransportSettings $transport */
@@ -201,7 +201,7 @@ final class ConfigFile
     /** This very script, from the project's folder. */
     private function console(): string
     {
-        $script = (string) realpath($_SERVER['SCRIPT_FILENAME'] ?? '');
+        $script = (string) realpath($_SERVER['SCRIPT_FILENAME']);
         $root = (string) realpath($this->projectDir) . '/';
         $script = str_starts_with($script, $root) ? substr($script, strlen($root)) : $script;
         return 'php ' . (preg_match('~^[\w./-]+$~D', $script) === 1 ? $script : escapeshellarg($script));

@@ -15,17 +15,18 @@ use Symfony\Component\Messenger\Handler\BatchHandlerInterface;
  * @internal
  * @phpstan-type TransportSettings array{dsn: string, options: array<string, mixed>, retry: ?list<int|float|string>,
  *     isFailure: bool, hasBatches: bool, hasOwnSerializer: bool}
- * @phpstan-type Settings array{transports: array<string, TransportSettings>,
+ * @phpstan-type Settings array{transports: array<array-key, TransportSettings>,
  *     connections: array<string, array<string, scalar>>, defaultConnection: string}
  */
 final class SettingsReader
 {
+    private const TRANSPORT = 'messenger.transport.';
     private const FAILURE_LISTENER = 'messenger.failure.send_failed_message_to_failure_transport_listener';
     private const SERIALIZERS = ['messenger.transport.native_php_serializer', 'messenger.transport.symfony_serializer'];
     private const CONNECTION_PARAMETERS = ['url', 'driver', 'host', 'port', 'user', 'password', 'dbname', 'path',
         'unix_socket', 'sslmode', 'sslrootcert', 'sslcert', 'sslkey', 'dbname_suffix'];
 
-    /** @var array<string, Definition> Those of `framework.messenger.transports`, by name. */
+    /** @var array<array-key, Definition> Those of `framework.messenger.transports`, by name. */
     private array $transports = [];
 
     public function __construct(private readonly ContainerBuilder $container)
@@ -33,8 +34,8 @@ final class SettingsReader
         foreach (array_keys($container->findTaggedServiceIds('messenger.receiver')) as $id) {
             $definition = $container->getDefinition($id);
             $factory = $definition->getFactory();
-            if (is_array($factory) && $factory[1] === 'createTransport' && str_starts_with($id, 'messenger.transport.')) {
-                $this->transports[substr($id, strlen('messenger.transport.'))] = $definition;
+            if (is_array($factory) && $factory[1] === 'createTransport' && str_starts_with($id, self::TRANSPORT)) {
+                $this->transports[substr($id, strlen(self::TRANSPORT))] = $definition;
             }
         }
     }
@@ -83,9 +84,11 @@ final class SettingsReader
             'connections' => $this->connections(),
             'defaultConnection' => $bag->has('doctrine.default_connection') ? '%doctrine.default_connection%' : '',
         ];
-        $settings = $bag->unescapeValue($bag->resolveValue($settings));
         /** @var Settings */
-        return $this->container->resolveEnvPlaceholders($settings, Variables::MARK . '%s' . Variables::MARK);
+        return $this->container->resolveEnvPlaceholders(
+            $bag->unescapeValue($bag->resolveValue($settings)),
+            Variables::MARK . '%s' . Variables::MARK,
+        );
     }
 
     /** @return ?list<mixed> Retries, delay, multiplier, longest delay and, from Symfony 7.1, jitter. */

@@ -86,14 +86,15 @@ final class Urls
     private static function flatten(array $options, ?string $within = null): array
     {
         $pairs = [];
-        /** @var scalar|array<array-key, mixed>|null $value */
+        /** @var array<array-key, scalar|array<array-key, mixed>|null> $options */
         foreach ($options as $key => $value) {
             $name = $within === null ? (string) $key : "{$within}[{$key}]";
-            if (is_array($value) && $value !== []) {
-                $pairs += self::flatten($value, $name);
-            } elseif (is_scalar($value)) {
-                $pairs[$name] = is_bool($value) ? var_export($value, true) : (string) $value;
-            } elseif ($within === 'queues') {
+            $pairs += match (true) {
+                is_array($value) => self::flatten($value, $name),
+                is_bool($value) => [$name => $value ? 'true' : 'false'],
+                default => $value === null ? [] : [$name => (string) $value],
+            };
+            if ($within === 'queues' && !$value) {
                 $pairs[$name] = '';
             }
         }

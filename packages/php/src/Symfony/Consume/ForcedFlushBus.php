@@ -23,12 +23,12 @@ final class ForcedFlushBus extends RoutableMessageBus
     }
 
     /** @param StampInterface[] $stamps */
-    public function dispatch(object $envelope, array $stamps = []): Envelope
+    public function dispatch(object $message, array $stamps = []): Envelope
     {
-        if ($envelope instanceof Envelope && $envelope->last(FlushBatchHandlersStamp::class) !== null) {
-            $envelope = $envelope->with(new FlushBatchHandlersStamp(true));
+        if ($message instanceof Envelope && $message->last(FlushBatchHandlersStamp::class) !== null) {
+            $message = $message->with(new FlushBatchHandlersStamp(true));
         }
-        return $this->bus->dispatch($envelope, $stamps);
+        return $this->bus->dispatch($message, $stamps);
     }
 
     public function getMessageBus(string $busName): MessageBusInterface

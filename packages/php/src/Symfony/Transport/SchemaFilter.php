@@ -15,6 +15,7 @@ final class SchemaFilter
 {
     public function __invoke(string|AbstractAsset $asset): bool
     {
+        // @mago-expect analysis:deprecated-method DBAL 3 has no other.
         return !str_starts_with(is_string($asset) ? $asset : $asset->getName(), 'redrive.');
     }
 }

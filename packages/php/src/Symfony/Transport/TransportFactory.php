@@ -17,6 +17,7 @@ use Symfony\Component\Messenger\Transport\TransportInterface;
  * Makes the transports `redrive://CONNECTION` and `redrive://TOKEN@HOST:PORT`, which is `redrives://` over TLS.
  *
  * @internal
+ * @implements TransportFactoryInterface<Transport>
  */
 final class TransportFactory implements TransportFactoryInterface
 {
@@ -47,8 +48,8 @@ final class TransportFactory implements TransportFactoryInterface
         $token = $url['pass'] ?? $url['user'] ?? null;
         $known = $token === null ? ['queue', 'schema'] : ['queue'];
         foreach (array_diff(array_keys($options), $known, ['transport_name']) as $name) {
-            $known = implode(' and ', $known);
-            throw new InvalidArgumentException("This redrive:// transport has no option \"{$name}\", only {$known}.");
+            $list = implode(' and ', $known);
+            throw new InvalidArgumentException("This redrive:// transport has no option \"{$name}\", only {$list}.");
         }
 
         $isTls = str_starts_with($dsn, 'redrives:');

@@ -23,10 +23,9 @@ function ran(Labelled $message, string $what = ''): int
     return count(array_keys(file('journal'), "{$message->label}: {$line}\n"));
 }
 
-function unlessFixed(\Throwable $error): void
+function failIf(bool $fails, \Throwable $error): void
 {
-    clearstatcache();
-    if (!file_exists('fixed')) {
+    if ($fails) {
         throw $error;
     }
 }
@@ -43,7 +42,6 @@ final class TaskHandler
         $this->tenant->name = $task->label;
         $manager = $this->doctrine->getManager();
         [$verb, $name] = explode(' ', $task->label) + [1 => ''];
-        clearstatcache();
         if (file_exists('fixed') && in_array($verb, ['debit', 'open'], true)) {
             return;
         }
@@ -64,15 +62,15 @@ final class TaskHandler
                 $manager->flush();
                 break;
             case 'fail':
-                unlessFixed(new RuntimeException('the bank is down'));
+                failIf(!file_exists('fixed'), new RuntimeException('the bank is down'));
                 break;
             case 'recover':
                 // Symfony 7.2 added the delay.
                 $arguments = method_exists(E\RecoverableMessageHandlingException::class, 'getRetryDelay') ? [0, null, 20] : [];
-                $runs > 4 || throw new E\RecoverableMessageHandlingException('not yet', ...$arguments);
+                failIf($runs < 5, new E\RecoverableMessageHandlingException('not yet', ...$arguments));
                 break;
             case 'stop':
-                $runs > 1 || throw new E\StopWorkerException();
+                failIf($runs === 1, new E\StopWorkerException());
                 break;
             case 'die':
                 $runs > 1 || posix_kill(getmypid(), SIGKILL);
@@ -91,7 +89,7 @@ final class Handlers
     public function receipt(Order $order): void
     {
         ran($order, 'receipt');
-        unlessFixed(new RuntimeException('the mailer is down'));
+        failIf(!file_exists('fixed'), new RuntimeException('the mailer is down'));
     }
 
     public function command(Notice $notice): void
@@ -107,12 +105,12 @@ final class Handlers
     public function report(Report $report): void
     {
         ran($report);
-        unlessFixed(new RuntimeException('no paper'));
+        failIf(!file_exists('fixed'), new RuntimeException('no paper'));
     }
 
     public function secret(Secret $secret): void
     {
-        ran($secret) > 1 || throw new RuntimeException('once more');
+        failIf(ran($secret) === 1, new RuntimeException('once more'));
     }
 }
 
