@@ -2,8 +2,8 @@
 
 #[cfg(all(feature = "amqp", feature = "kafka", feature = "postgres", feature = "redis", feature = "sqs"))]
 mod brokers;
-mod clock;
 mod causes;
+mod clock;
 mod config;
 mod confirming;
 mod crashes;
