@@ -63,12 +63,12 @@ final class ReturnCommand extends Command
                 try {
                     $this->send($message, $envelopes, $name);
                     $pipe->answer($message, Outcome::Done);
-                } catch (TransportException $error) {
-                    // An attempt spent here would count as one of the message's retries.
-                    $pipe->answer($message, Outcome::Snooze, Errors::text($error), $error::class);
-                    $output->writeln("Cannot send to Messenger yet: {$error->getMessage()}", $output::OUTPUT_RAW);
                 } catch (Throwable $error) {
-                    $pipe->answer($message, Outcome::Permanent, Errors::text($error), $error::class);
+                    $failure = Errors::describe($error);
+                    // An attempt spent on an outage would count as one of the message's retries.
+                    $outcome = $error instanceof TransportException ? Outcome::Snooze : Outcome::Permanent;
+                    $pipe->answer($message, $outcome, $failure->text, $failure->kind);
+                    fwrite(STDERR, "Cannot give {$message->id} back to Messenger: {$failure->kind}\n");
                 }
             }
         }

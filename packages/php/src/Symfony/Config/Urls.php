@@ -86,8 +86,9 @@ final class Urls
     private static function flatten(array $options, ?string $within = null): array
     {
         $pairs = [];
-        /** @var array<array-key, scalar|array<array-key, mixed>|null> $options */
-        foreach ($options as $key => $value) {
+        foreach (array_keys($options) as $key) {
+            /** @var scalar|array<array-key, mixed>|null $value */
+            $value = $options[$key];
             $name = $within === null ? (string) $key : "{$within}[{$key}]";
             $pairs += match (true) {
                 is_array($value) => self::flatten($value, $name),

@@ -4,6 +4,7 @@ declare(strict_types=1);
 
 namespace Redrive\Symfony\Consume;
 
+use Redrive\Failure;
 use Symfony\Component\Messenger\Exception\DelayedMessageHandlingException;
 use Symfony\Component\Messenger\Exception\HandlerFailedException;
 use Symfony\Component\Messenger\Exception\StopWorkerExceptionInterface;
@@ -16,24 +17,25 @@ use Throwable;
  */
 final class Errors
 {
-    /** The exception that names a failure: the first that a handler threw. */
-    public static function cause(Throwable $error): Throwable
+    /** The first exception that a handler threw names the failure. Other handlers' follow in the text. */
+    public static function describe(Throwable $error): Failure
     {
-        $wrapped = self::wrapped($error);
-        return $wrapped === [] ? $error : self::cause($wrapped[0]);
-    }
-
-    public static function text(Throwable $error): string
-    {
-        $wrapped = self::wrapped($error);
-        if ($wrapped !== []) {
-            return implode("\n\n", array_map(self::text(...), $wrapped));
+        $wrapped = array_map(self::describe(...), self::wrapped($error));
+        $first = array_shift($wrapped);
+        if ($first !== null) {
+            $other = static fn (Failure $failure): string => "\n\nAlso {$failure->kind}: {$failure->text}";
+            return new Failure($first->kind, $first->text . implode('', array_map($other, $wrapped)));
         }
-        $text = "{$error->getMessage()}\n    at {$error->getFile()}:{$error->getLine()}\n{$error->getTraceAsString()}";
-        for ($cause = $error->getPrevious(); $cause !== null; $cause = $cause->getPrevious()) {
-            $text .= "\nCaused by: " . $cause::class . ": {$cause->getMessage()}";
+        $failure = Failure::of($error);
+        $text = $failure->text;
+        // PHP's own form of a trace shows arguments, which may be the payload.
+        /** @var array{file?: string, line?: int, class?: string, type?: string, function: string} $frame */
+        foreach ($error->getTrace() as $depth => $frame) {
+            $place = isset($frame['file'], $frame['line']) ? "{$frame['file']}({$frame['line']})" : '[internal]';
+            $text .= "\n#{$depth} {$place}: " . ($frame['class'] ?? '') . ($frame['type'] ?? '');
+            $text .= "{$frame['function']}()";
         }
-        return $text;
+        return new Failure($failure->kind, $text);
     }
 
     /** Messenger looks one level down for this, and only into its handlers' exceptions. */

@@ -22,7 +22,10 @@ final class ForcedFlushBus extends RoutableMessageBus
     {
     }
 
-    /** @param StampInterface[] $stamps */
+    /**
+     * @param StampInterface[] $stamps
+     * @mago-expect analysis:incompatible-parameter-name The parent and its interface differ.
+     */
     public function dispatch(object $message, array $stamps = []): Envelope
     {
         if ($message instanceof Envelope && $message->last(FlushBatchHandlersStamp::class) !== null) {

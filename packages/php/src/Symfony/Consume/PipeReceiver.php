@@ -139,7 +139,8 @@ final class PipeReceiver implements ReceiverInterface, EventSubscriberInterface
         try {
             $envelope = $this->envelopes->decode($message);
         } catch (Throwable $error) {
-            $this->pipe->answer($message, Outcome::Permanent, Errors::text($error), $error::class);
+            $failure = Errors::describe($error);
+            $this->pipe->answer($message, Outcome::Permanent, $failure->text, $failure->kind);
             return null;
         }
         $stamp = new RedriveStamp($message->id, $message->attempt, $message->replays);
@@ -153,13 +154,14 @@ final class PipeReceiver implements ReceiverInterface, EventSubscriberInterface
     {
         unset($this->deliveries[$delivery->message->id]);
         $error = $failure->getThrowable();
+        $described = Errors::describe($error);
         $failed = $delivery->retry ?? $failure->getEnvelope();
         $delay = $delivery->waitsByPolicy ? null : $delivery->retry?->last(DelayStamp::class)?->getDelay();
         $this->pipe->answer(
             $delivery->message,
             $delivery->outcome(),
-            error: Errors::text($error),
-            errorKind: Errors::cause($error)::class,
+            error: $described->text,
+            errorKind: $described->kind,
             checkpoint: $this->envelopes->checkpoint($delivery->message, $delivery->envelope, $failed),
             attempts: $delivery->attempts(),
             delayMs: $delay === null ? null : max(0, $delay),
