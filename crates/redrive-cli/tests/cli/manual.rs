@@ -109,6 +109,8 @@ fn each_config_file_is_valid() {
         let secrets = [
             ("RABBIT_PASSWORD", "a"),
             ("BILLING_TOKEN", "a"),
+            ("DATABASE_URL", "postgresql://app@db/shop"),
+            ("MESSENGER_TRANSPORT_DSN", "doctrine://default?auto_setup=0"),
             ("WEBHOOK_SECRET", "whsec_YQ=="),
             ("SLACK_WEBHOOK", "https://example.com"),
         ];
@@ -184,6 +186,10 @@ fn run_line(on: &TestStore, line: &str) {
     // The project's own scripts take minutes, and have their own place in CI or in the benchmark.
     if program.contains('/') {
         return assert!(Path::new(ROOT).join(program).is_file(), "{line}");
+    }
+    // These need an application. The Symfony bundle's tests run the first kind, and `scripts/install-check` the second.
+    if line.starts_with("php bin/console redrive:") || line.starts_with("composer ") {
+        return;
     }
     let mut command = shell(
         on,

@@ -1,4 +1,4 @@
-//! The real Symfony Messenger, as producer and as consumer.
+//! The real Symfony Messenger, as the producer and the consumer of what Redrive imports and publishes.
 
 use std::process::Command;
 use std::sync::Arc;
@@ -50,54 +50,6 @@ impl Transport {
         runs
     }
 
-    fn fails_retries_dies_and_is_replayed(&self, serializer: &str) {
-        let on = &self.on;
-        let handler = |name, skip| {
-            let pipe = format!(r#"php {EXAMPLES}/messenger/worker.php {PHP}/messenger.php "App\{skip}""#);
-            format!(
-                "[handlers.{name}]\npipe = '{pipe}'\nenv = {{ SERIALIZER = '{serializer}' }}\nretry = {{ preset = 'symfony', delay = '10ms' }}\n"
-            )
-        };
-        on.write(
-            "redrive.toml",
-            format!(
-                "{}{}[sources.async]\nurl = '{}'",
-                handler("charge", "receipt"),
-                handler("receipt", "charge"),
-                self.url
-            ),
-        );
-        for args in ["send 2 0", "send 3 0", "send 1 1500"] {
-            self.php(serializer, args);
-        }
-        let worker = on.start("work");
-        worker.wait_for("reading", 1);
-        until(|| on.counts() == [0, 0, 0, 2, 4]);
-        let twos = ["charge 2 ok"; 4];
-        assert_eq!(
-            self.runs(),
-            [&["charge 1 ok"][..], &twos, &["charge 3 ok", "receipt 1", "receipt 2", "receipt 3"]].concat()
-        );
-        let deaths = Vec::from_iter(
-            on.lines("dead list")
-                .iter()
-                .map(|letter| json!([letter["reason"], letter["error"].as_str().unwrap().lines().next()])),
-        );
-        assert!(
-            deaths.contains(&json!(["exhausted", "the bank is down"]))
-                && deaths.contains(&json!(["permanent", "the card is stolen"]))
-        );
-
-        on.write("fixed", "");
-        on.ok("dead replay --reason exhausted --canary 1 --yes");
-        assert_eq!(self.runs(), ["charge 2 ok"]);
-        worker.signal(Signal::TERM);
-        assert_eq!(worker.exit_code(), Some(0));
-        on.ok(&format!("dead replay --all --yes --to {}", self.url));
-        self.php(serializer, "consume 1");
-        assert_eq!(self.runs(), ["charge 3 ok", "receipt 3"]);
-    }
-
     fn trades_messages_with_redrive(&self) {
         self.php("json", "fail 5");
         self.on.ok(&format!("dead import --from {}", self.url));
@@ -109,6 +61,13 @@ impl Transport {
         self.on.ok(&format!(r#"send 'App\Charge' '{{"order":6}}' {delay} --to {}"#, self.url));
         self.php("json", "consume 2");
         assert_eq!(self.runs(), ["charge 5 ok", "charge 6 ok", "receipt 5", "receipt 6"]);
+
+        self.php("json", "send 8 1500");
+        self.on.write("redrive.toml", format!("[sources.async]\nurl = '{}'", self.url));
+        let worker = self.on.start("work --exec 'cat > delayed'");
+        until(|| self.on.read("delayed").contains(r#""order":8"#));
+        worker.signal(Signal::TERM);
+        assert_eq!(worker.exit_code(), Some(0));
 
         self.php("php", "fail 7");
         self.on.ok(&format!("dead import --from {}", self.url));
@@ -123,21 +82,14 @@ impl Transport {
     }
 }
 
-fn all_of_it(transport: fn() -> Transport) {
-    let transports = [transport(), transport(), transport()];
-    transports[0].fails_retries_dies_and_is_replayed("php");
-    transports[1].fails_retries_dies_and_is_replayed("json");
-    transports[2].trades_messages_with_redrive();
-}
-
 #[test]
 #[ignore = "needs a server: run scripts/test"]
 fn on_redis() {
-    all_of_it(Transport::redis);
+    Transport::redis().trades_messages_with_redrive();
 }
 
 #[test]
 #[ignore = "needs a server: run scripts/test"]
 fn on_rabbitmq() {
-    all_of_it(Transport::amqp);
+    Transport::amqp().trades_messages_with_redrive();
 }

@@ -6,15 +6,21 @@ use super::*;
 #[ignore = "needs Symfony: run scripts/test"]
 fn names_variables_and_holds_no_secret() {
     for version in [OLDEST, NEWEST] {
-        let retry = json!({"max_retries": "%env(int:RETRIES)%", "delay": 600_000, "multiplier": 3, "max_delay": 0});
-        let app = App::new(version, "php", "postgres://app:hunter-one@127.0.0.1:1/shop", "redis://hunter-two@127.0.0.1:1?dbindex=3")
-            .with_variables("RETRIES=2\nAUTH='hunter&three'\nFILED=aHVudGVyLWZvdXI=\n")
-            .with_messenger(&json!({"transports": {
-                "mail.slow": {"dsn": "redis://127.0.0.1:1/mail?group=ours", "retry_strategy": retry,
-                    "options": {"auth": "%env(AUTH)%", "group": "overridden"}},
-                "rabbit": "amqp://app:%env(base64:FILED)%@127.0.0.1:1/%%2f/jobs",
-                "other": "beanstalkd://hunter-five@127.0.0.1:1",
-            }}));
+        let retry =
+            json!({"max_retries": "%env(int:RETRIES)%", "delay": 600_000, "multiplier": 3, "max_delay": 0});
+        let app = App::new(
+            version,
+            "php",
+            "postgres://app:hunter-one@127.0.0.1:1/shop",
+            "redis://hunter-two@127.0.0.1:1?dbindex=3",
+        )
+        .with_variables("RETRIES=2\nAUTH='hunter&three'\nFILED=aHVudGVyLWZvdXI=\n")
+        .with_messenger(&json!({"transports": {
+            "mail.slow": {"dsn": "redis://127.0.0.1:1/mail?group=ours", "retry_strategy": retry,
+                "options": {"auth": "%env(AUTH)%", "group": "overridden"}},
+            "rabbit": "amqp://app:%env(base64:FILED)%@127.0.0.1:1/%%2f/jobs",
+            "other": "beanstalkd://hunter-five@127.0.0.1:1",
+        }}));
         let config = app.configure();
         assert!(!config.contains("hunter") && !config.contains("aHVud"), "{config}");
         for line in [
@@ -33,8 +39,40 @@ fn names_variables_and_holds_no_secret() {
         app.ok("work --check");
 
         let config = app.console_ok("redrive:config rabbit --store sqlite://other.db");
-        assert!(config.contains("sqlite://other.db") && config.matches("[handlers.").count() == 1, "{config}");
+        assert!(
+            config.contains("sqlite://other.db") && config.matches("[handlers.").count() == 1,
+            "{config}"
+        );
         app.console_fails("redrive:config typo", "has no transport \"typo\"");
         app.console_fails("redrive:config now", "No transport here");
     }
+}
+
+/// `scripts/install-check` runs Composer's part.
+#[test]
+#[ignore = "needs a server: run scripts/test"]
+fn the_manuals_commands_move_over_and_back() {
+    let page =
+        std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/symfony.md")).unwrap();
+    let commands = Vec::from_iter(page.lines().filter_map(|line| line.strip_prefix("php bin/console ")));
+    assert_eq!(commands.len(), 6);
+    let postgres = TestStore::postgres();
+    let app = App::new(NEWEST, "php", postgres.url(), "doctrine://default");
+    app.send(&["order 0"]);
+    app.finish(vec![app.messenger("async")], 1);
+    app.send(&["order 1"]);
+    for command in commands {
+        match command.split_once(" > ") {
+            Some((command, file)) => app.write(file, app.console_ok(command)),
+            None if command == "redrive:run work" => {
+                app.finish(vec![Running::start(&mut app.console(command))], 2)
+            }
+            None => _ = app.console_ok(command),
+        }
+    }
+    assert_eq!(app.lines("list"), [] as [Value; 0]);
+    app.journal();
+    app.write("fixed", "");
+    app.finish(vec![app.messenger("failed")], 2);
+    assert_eq!(json!(calls(app.journal())), json!({"order 0": ["ran receipt"], "order 1": ["ran receipt"]}));
 }

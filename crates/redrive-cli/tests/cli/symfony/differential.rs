@@ -93,7 +93,10 @@ impl Pair {
 
     fn look_at_dead_letters(&self) {
         let app = &self.redrive;
-        assert_eq!(app.json("dead import --from doctrine://default?queue_name=failed --queue async")["imported"], 1);
+        assert_eq!(
+            app.json("dead import --from doctrine://default?queue_name=failed --queue async")["imported"],
+            1
+        );
         assert_eq!(app.lines("dead list").len(), FAILED);
         let facts = |search: &str| {
             let letters = app.lines(&format!("dead list --search '{search}'"));
@@ -160,9 +163,11 @@ fn compare(app: impl Fn(&str) -> App, has_pending: bool) {
 fn doctrine(version: &str, serializer: &str) {
     let postgres = TestStore::postgres();
     let app = |name: &str| {
-        let created = run(Command::new("psql").args([postgres.url(), "-c", &format!("CREATE DATABASE {name}")]));
+        let created =
+            run(Command::new("psql").args([postgres.url(), "-c", &format!("CREATE DATABASE {name}")]));
         assert_eq!(created.code, Some(0), "{}", created.stderr);
-        let database = format!("{}/{name}?serverVersion=15&charset=utf8", postgres.url().rsplit_once('/').unwrap().0);
+        let database =
+            format!("{}/{name}?serverVersion=15&charset=utf8", postgres.url().rsplit_once('/').unwrap().0);
         App::new(version, serializer, &database, "doctrine://default")
     };
     compare(app, true);

@@ -41,7 +41,8 @@ fn sends_by_the_api() {
         app.write("redrive.toml", app.console_ok(&format!("redrive:config --store {}", store.url())));
         sends_and_runs(&app);
 
-        let with_dsn = |dsn: String| app.write(".env", app.read(".env") + &format!("MESSENGER_TRANSPORT_DSN='{dsn}'\n"));
+        let with_dsn =
+            |dsn: String| app.write(".env", app.read(".env") + &format!("MESSENGER_TRANSPORT_DSN='{dsn}'\n"));
         with_dsn(dsn("wrong"));
         app.console_fails("app refused", "answered 401");
         with_dsn(dsn(TOKEN) + "?qeue=a");

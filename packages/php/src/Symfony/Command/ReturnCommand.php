@@ -78,6 +78,8 @@ final class ReturnCommand extends Command
     private function send(Message $message, Envelopes $envelopes, string $name): void
     {
         $envelope = $envelopes->decode($message)->withoutAll(DelayStamp::class);
+        // An imported letter may be another transport's, since several share one failure transport.
+        $name = $envelope->last(SentToFailureTransportStamp::class)?->getOriginalReceiverName() ?? $name;
         $envelope = $envelope->withoutAll(SentToFailureTransportStamp::class);
         $wasDead = $message->replays > 0 && $message->attempt === 1;
         if ($wasDead && !$this->failureTransports->has($name)) {

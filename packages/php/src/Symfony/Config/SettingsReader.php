@@ -4,6 +4,7 @@ declare(strict_types=1);
 
 namespace Redrive\Symfony\Config;
 
+use ReflectionClass;
 use Symfony\Component\DependencyInjection\ContainerBuilder;
 use Symfony\Component\DependencyInjection\Definition;
 use Symfony\Component\DependencyInjection\Reference;
@@ -15,6 +16,7 @@ use Symfony\Component\Messenger\Handler\BatchHandlerInterface;
  * @internal
  * @phpstan-type TransportSettings array{dsn: string, options: array<string, mixed>, retry: ?list<int|float|string>,
  *     isFailure: bool, hasBatches: bool, hasOwnSerializer: bool}
+ * @phpstan-type HandlerTag array{from_transport?: ?string, handles?: ?string, method?: ?string}
  * @phpstan-type Settings array{transports: array<array-key, TransportSettings>,
  *     connections: array<string, array<string, scalar>>, defaultConnection: string}
  */
@@ -108,23 +110,39 @@ final class SettingsReader
         return in_array($id, self::SERIALIZERS, true);
     }
 
-    /** Routing does not say what a transport carries, since other applications may send to it. */
     private function hasBatchHandler(string $transport): bool
     {
-        /** @var array<string, list<array{from_transport?: ?string}>> $handlers */
+        /** @var array<string, list<HandlerTag>> $handlers */
         $handlers = $this->container->findTaggedServiceIds('messenger.message_handler');
         foreach ($handlers as $id => $tags) {
-            $class = $this->container->getDefinition($id)->getClass() ?? $id;
-            $class = (string) $this->container->getParameterBag()->resolveValue($class);
-            if ($this->container->getReflectionClass($class, false)?->isSubclassOf(BatchHandlerInterface::class)) {
-                foreach ($tags as $tag) {
-                    if (($tag['from_transport'] ?? $transport) === $transport) {
-                        return true;
-                    }
+            $name = $this->container->getDefinition($id)->getClass() ?? $id;
+            $class = $this->container->getReflectionClass($name, false);
+            if ($class === null || !$class->isSubclassOf(BatchHandlerInterface::class)) {
+                continue;
+            }
+            foreach ($tags as $tag) {
+                $from = isset($tag['from_transport']) ? [$tag['from_transport']] : $this->routes($class, $tag);
+                // With no route, another application may send it to any transport.
+                if ($from === [] || array_intersect($from, [$transport, self::TRANSPORT . $transport]) !== []) {
+                    return true;
                 }
             }
         }
         return false;
+    }
+
+    /**
+     * @param ReflectionClass<object> $handler
+     * @param HandlerTag $tag
+     * @return list<string> The transports to which the handler's message is routed by its own name.
+     */
+    private function routes(ReflectionClass $handler, array $tag): array
+    {
+        $method = $tag['method'] ?? '__invoke';
+        $parameters = $handler->hasMethod($method) ? $handler->getMethod($method)->getParameters() : [];
+        /** @var array<string, list<string>> $routing */
+        $routing = $this->container->getDefinition('messenger.senders_locator')->getArgument(0);
+        return $routing[$tag['handles'] ?? (string) ($parameters[0] ?? null)?->getType()] ?? [];
     }
 
     /** @return array<string, array<array-key, mixed>> */

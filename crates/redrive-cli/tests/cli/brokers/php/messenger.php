@@ -1,7 +1,7 @@
 <?php
 
-// An application on the real Symfony Messenger. Required, it is the adapter's bootstrap file.
-// Run, it is `php messenger.php send ORDER DELAY_MS`, `fail ORDER` or `consume COUNT`.
+// An application on the real Symfony Messenger.
+// It is run as `php messenger.php send ORDER DELAY_MS`, `fail ORDER` or `consume COUNT`.
 
 declare(strict_types=1);
 
@@ -24,12 +24,6 @@ final class Charge
 function charge(Charge $charge): void
 {
     file_put_contents('runs', "charge {$charge->order} {$charge->note}\n", FILE_APPEND);
-    if (!file_exists('fixed') && $charge->order === 2) {
-        throw new RuntimeException('the bank is down');
-    }
-    if (!file_exists('fixed') && $charge->order === 3) {
-        throw new M\Exception\UnrecoverableMessageHandlingException('the card is stolen');
-    }
 }
 
 function receipt(Charge $charge): void
@@ -42,9 +36,6 @@ $serializer = getenv('SERIALIZER') === 'json'
     : new M\Transport\Serialization\PhpSerializer();
 $handlers = new M\Handler\HandlersLocator([Charge::class => ['App\charge', 'App\receipt']]);
 $bus = new M\MessageBus([new M\Middleware\HandleMessageMiddleware($handlers)]);
-if (realpath($argv[0]) !== __FILE__) {
-    return [$bus, $serializer];
-}
 
 $dsn = (string) getenv('DSN');
 $factory = str_starts_with($dsn, 'amqp')

@@ -98,7 +98,7 @@ final class Kernel extends BaseKernel
             ->setArguments([$doctrine, $router, new Reference('commands'), new Reference('events')])
             ->addTag('console.command', ['command' => 'app']);
         $container->register(TaskHandler::class)->setArguments([$doctrine, new Reference(Tenant::class), $router])->addTag($handler);
-        $container->register(RowHandler::class)->addTag($handler, ['from_transport' => 'reports']);
+        $container->register(RowHandler::class)->addTag($handler);
         $container->register(Handlers::class)
             ->addTag($handler, ['handles' => Order::class, 'method' => 'charge', 'from_transport' => 'async'])
             ->addTag($handler, ['handles' => Order::class, 'method' => 'receipt'])
