@@ -25,6 +25,7 @@ mod limits;
     feature = "web"
 ))]
 mod manual;
+mod php_package;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod processes;
