@@ -60,3 +60,21 @@ fn odd_messages_hold_up_no_others() {
         app.console_fails("redrive:consume async --queues a", "--queues has no effect");
     }
 }
+
+#[test]
+#[ignore = "needs a server: run scripts/test"]
+fn the_applications_own_serializer_gets_its_bodies() {
+    let (redis, rabbit) = (TestStore::redis(), redrive_testbed::Rabbit::shared());
+    let stream = format!("redis://{}@127.0.0.1:{}", redrive_testbed::PASSWORD, redis.port());
+    for dsn in ["doctrine://default", &stream, &rabbit.url()] {
+        let app = App::new(NEWEST, "php", SQLITE, dsn)
+            .with_messenger(&json!({"transports": {"async": {"serializer": r"App\OwnSerializer"}}}));
+        app.send(&["order 1"]);
+        app.configure();
+        app.finish(vec![app.start("work")], 1);
+        assert_eq!(
+            calls(app.journal())["order 1"],
+            ["ran charge", "ran receipt", "ran receipt", "ran receipt"]
+        );
+    }
+}

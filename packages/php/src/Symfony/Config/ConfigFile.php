@@ -117,7 +117,8 @@ final class ConfigFile
         return [
             'url' => self::quote($this->urls->transport($transport['dsn'], $transport['options'])),
             'database' => $isDoctrine ? self::quote($this->urls->connection($this->connection($transport))) : null,
-            'format' => '"symfony"',
+            // Only the application's serializer knows what its bodies and headers mean.
+            'format' => $transport['hasOwnSerializer'] ? '"raw"' : '"symfony"',
         ];
     }
 

@@ -90,6 +90,7 @@ final class Kernel extends BaseKernel
         [$doctrine, $router] = [new Reference('doctrine'), new Reference('router')];
         $container->register('logger', NullLogger::class);
         $container->register(OwnRetryStrategy::class);
+        $container->register(OwnSerializer::class);
         $container->register(CountingMiddleware::class);
         $container->register(Tenant::class)->addTag('kernel.reset', ['method' => 'reset']);
         $container->register(Listener::class)->addTag('kernel.event_subscriber');

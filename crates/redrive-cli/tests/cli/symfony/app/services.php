@@ -99,6 +99,20 @@ final class CountingMiddleware implements M\Middleware\MiddlewareInterface
     }
 }
 
+/** As for another system's messages: the body is the label, and there are no headers. */
+final class OwnSerializer implements M\Transport\Serialization\SerializerInterface
+{
+    public function decode(array $encodedEnvelope): M\Envelope
+    {
+        return new M\Envelope(new Order($encodedEnvelope['body']));
+    }
+
+    public function encode(M\Envelope $envelope): array
+    {
+        return ['body' => $envelope->getMessage()->label];
+    }
+}
+
 /** More retries than Redrive's preset has, or none. */
 final class OwnRetryStrategy implements M\Retry\RetryStrategyInterface
 {
