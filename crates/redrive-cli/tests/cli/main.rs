@@ -2,6 +2,7 @@
 
 #[cfg(all(feature = "amqp", feature = "kafka", feature = "postgres", feature = "redis", feature = "sqs"))]
 mod brokers;
+mod causes;
 mod clock;
 mod config;
 mod confirming;
@@ -26,6 +27,7 @@ mod limits;
 mod manual;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod processes;
 mod rig;
 #[cfg(all(feature = "postgres", feature = "redis"))]
 mod servers;

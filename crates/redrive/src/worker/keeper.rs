@@ -1,7 +1,8 @@
-//! The thread that keeps a worker alive in the store's eyes, even while handlers block the runtime.
-//! It also gives back the messages of workers that are not.
+//! The thread that keeps a worker alive in the store's eyes, even while handlers block the runtime
+//! within their timeouts. It also gives back the messages of workers that are not.
 
 use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -13,9 +14,11 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::alone::after_crash;
-use super::engine::Engine;
+use super::engine::{Engine, Hold};
+use super::progress::{Health, keep_watching};
 use super::sources::Sources;
 use super::station::Station;
+use crate::message::Progress;
 use crate::stats::WorkerStats;
 use crate::store::{Exchange, Settlement, Store, Token, Verdict};
 use crate::time::micros;
@@ -35,20 +38,31 @@ impl Keeper {
     }
 
     /// Runs until `end` is cancelled. The receiver closes once the worker is off the list.
-    pub(super) fn start(self, end: CancellationToken) -> Result<oneshot::Receiver<()>> {
+    pub(super) fn start(self, end: CancellationToken, health: Health) -> Result<oneshot::Receiver<()>> {
         let failed = |error| Error::Worker(format!("cannot start the thread that renews leases: {error}"));
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
+        let runtime = crate::os::runtime(tokio::runtime::Builder::new_current_thread()).map_err(failed)?;
         let (running, ended) = oneshot::channel();
         let keep = move || {
-            runtime.block_on(async {
+            let keep = async {
                 let store = self.engine.store().clone().twin();
                 end.run_until_cancelled(async {
-                    tokio::join!(self.keep_alive(&*store), self.keep_recovering(&*store))
+                    tokio::join!(
+                        self.keep_alive(&*store),
+                        self.keep_recovering(&*store),
+                        keep_watching(&self.engine, &health)
+                    )
                 })
                 .await;
                 let _ = timeout(Duration::from_secs(2), store.announce(self.token, Vec::new(), 0)).await;
-            });
-            drop((self, runtime, running));
+            };
+            if let Err(panic) = catch_unwind(AssertUnwindSafe(|| runtime.block_on(keep))) {
+                self.engine.panicked("the thread that renews leases", &*panic);
+                // Their leases will run out, and other workers would run them at the same time.
+                self.engine.cut.cancel();
+            }
+            // A name lookup that hangs must not hold up the exit.
+            runtime.shutdown_timeout(Duration::from_millis(500));
+            drop((self, running));
         };
         std::thread::Builder::new().name("redrive-keeper".into()).spawn(keep).map_err(failed)?;
         Ok(ended)
@@ -83,7 +97,10 @@ impl Keeper {
         if store.announce(self.token, info, micros(self.engine.settings.lease)).await?
             && !self.engine.shutdown.is_cancelled()
         {
-            tracing::info!("told to stop");
+            match store.known_versions().await {
+                Err(too_new @ Error::Refused(_)) => self.engine.fail(too_new),
+                _ => tracing::info!("told to stop"),
+            }
             self.engine.shutdown.cancel();
         }
         Ok(())
@@ -91,7 +108,11 @@ impl Keeper {
 
     async fn renew(&self, store: &dyn Store) -> Result<()> {
         let mut queues: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for hold in self.engine.holds() {
+        let stuck = Vec::from_iter(self.stations.iter().filter(|station| station.link.lock().is_stuck));
+        let is_kept = |hold: &Arc<Hold>| {
+            !hold.is_let_go.load(Ordering::Relaxed) && stuck.iter().all(|station| station.queue != hold.queue)
+        };
+        for hold in self.engine.holds().into_iter().filter(is_kept) {
             // Read before asking: a claim that is still on its way is missing, but not lost.
             queues.entry(hold.queue.clone()).or_default().push((hold.granted.load(Ordering::SeqCst), hold));
         }
@@ -125,12 +146,14 @@ impl Keeper {
             let (token, abandoned) = (lease.token, store.recover(queue, lease).await?);
             let Some(first) = abandoned.first() else { return Ok(()) };
             let now = store.now(queue).await?;
-            let settle = abandoned.iter().map(|message| Settlement {
-                lease: token,
-                seq: message.seq,
-                verdict: Verdict::Return { progress: Some(after_crash(message, now).encode()) },
+            let settle = abandoned.iter().map(|message| {
+                let is_readable = !Progress::is_newer(message.progress.as_deref());
+                let progress = is_readable.then(|| after_crash(message, now).encode());
+                Settlement { lease: token, seq: message.seq, verdict: Verdict::Return { progress } }
             });
-            store.exchange(queue, Arc::new(Exchange { settle: settle.collect(), claim: None })).await?;
+            store
+                .exchange(queue, Arc::new(Exchange { settle: settle.collect(), ..Exchange::default() }))
+                .await?;
             tracing::warn!(
                 queue,
                 messages = abandoned.len(),

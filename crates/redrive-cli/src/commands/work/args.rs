@@ -64,6 +64,9 @@ pub(super) struct HandlerArgs {
     /// Replace a pipe process after so many messages
     #[arg(long, value_name = "N", requires = "kind")]
     pub(super) recycle_after: Option<u64>,
+    /// How long a new pipe process may take to read its first message [default: 1m, or a longer --timeout]
+    #[arg(long, value_name = "DURATION", requires = "kind")]
+    pub(super) start_timeout: Option<Span>,
     /// The HTTP method [default: POST]
     #[arg(long, requires = "kind")]
     pub(super) method: Option<String>,
@@ -99,6 +102,9 @@ pub(super) struct FlowArgs {
     /// Start attempts no faster than this on each queue, across all workers, such as 100/s
     #[arg(long)]
     pub(super) rate: Option<PerTime>,
+    /// Under a rate, let so many start at once after a quiet time [default: 1]
+    #[arg(long, value_name = "N")]
+    pub(super) burst: Option<u32>,
     /// After a run of failures, try only one message per cooldown until one succeeds
     #[arg(long)]
     pub(super) breaker: bool,
