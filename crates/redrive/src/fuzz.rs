@@ -10,7 +10,10 @@ use crate::text::{clean_error, clean_kind, mask, without_payload};
 
 /// An answer is found exactly where trying every brace finds it.
 pub fn answer(data: &[u8]) {
-    use crate::handler::pipe::protocol::answer;
+    let answer = |line: &str, id: Id| {
+        let (start, said) = crate::handler::pipe::protocol::said(line).filter(|(_, said)| said.id == id)?;
+        Some((start, said.outcome()?))
+    };
     let id = Id::from_bytes([7; 16]);
     let line = String::from_utf8_lossy(data).replace("ID", &id.to_string());
     let is_json = |at: &usize| serde_json::from_str::<serde::de::IgnoredAny>(&line[*at..]).is_ok();

@@ -8,6 +8,10 @@ use crate::error::{Result, require};
 pub const PAYLOAD: usize = 16 << 20;
 /// Bytes in all of a message's header names and values.
 pub const HEADERS: usize = 64 << 10;
+/// Bytes in a checkpoint.
+pub const CHECKPOINT: usize = 64 << 10;
+/// Messages in one call of a bulk handler.
+pub const BULK: usize = 10_000;
 /// Bytes in a queue, type, handler name, key or order key.
 pub const NAME: usize = 255;
 /// Bytes kept of an error's text. A longer one keeps its head and tail.

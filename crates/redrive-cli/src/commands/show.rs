@@ -43,6 +43,7 @@ fn pending_fields(pending: &Pending) -> Vec<Field> {
         ("due at", Some(format!("{:.3}", pending.due_at))),
         ("attempts", Some(pending.attempts.to_string())),
         ("replays", (pending.replays > 0).then(|| pending.replays.to_string())),
+        ("checkpoint", pending.checkpoint.as_deref().map(payload)),
     ]
 }
 
@@ -55,6 +56,7 @@ fn dead_fields(letter: &Letter) -> Vec<Field> {
         ("failed at", Some(format!("{:.3}", letter.failed_at))),
         ("attempts", Some(letter.attempts.to_string())),
         ("replays", Some(format!("{} of {}", letter.replays, letter.max_replays))),
+        ("checkpoint", letter.checkpoint.as_deref().map(payload)),
     ]
 }
 

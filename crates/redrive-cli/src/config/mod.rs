@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use redrive::broker::Format;
-use redrive::spelling::values::{PerTime, Span, Switch, parsed};
+use redrive::spelling::values::{PerTime, Span, Switch, Timeout, parsed};
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -34,7 +34,7 @@ pub(crate) struct Config {
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Worker {
     pub(crate) concurrency: Option<usize>,
-    pub(crate) timeout: Option<Span>,
+    pub(crate) timeout: Option<Timeout>,
     pub(crate) lease: Option<Span>,
     pub(crate) grace: Option<Span>,
     pub(crate) retry: Policy,
@@ -68,12 +68,13 @@ pub(crate) struct Handler {
     pub(crate) publish: Option<String>,
     pub(crate) format: Option<Format>,
     pub(crate) dead_letter_copy: Option<String>,
-    pub(crate) timeout: Option<Span>,
+    pub(crate) timeout: Option<Timeout>,
     pub(crate) retry: Policy,
     pub(crate) max_replays: Option<u32>,
     pub(crate) env: BTreeMap<String, String>,
     pub(crate) recycle_after: Option<u64>,
     pub(crate) start_timeout: Option<Span>,
+    pub(crate) bulk: Option<Bulk>,
     pub(crate) method: Option<String>,
     pub(crate) headers: BTreeMap<String, String>,
     pub(crate) secret: Option<String>,
@@ -81,6 +82,13 @@ pub(crate) struct Handler {
     pub(crate) retry_on: Option<Vec<u16>>,
     pub(crate) permanent_on: Option<Vec<u16>>,
     pub(crate) discard_on: Option<Vec<u16>>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table of size and wait")]
+pub(crate) struct Bulk {
+    pub(crate) size: usize,
+    pub(crate) wait: Option<Span>,
 }
 
 #[derive(Default, Deserialize)]

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -55,6 +56,9 @@ pub struct Pending {
     pub replays: u32,
     /// Its first and its latest 20 failed attempts.
     pub history: Vec<Attempt>,
+    /// The last checkpoint that an attempt saved. JSON shows it as it does a payload.
+    #[serde(flatten, with = "crate::message::checkpoint")]
+    pub checkpoint: Option<Bytes>,
 }
 
 impl Pending {
@@ -111,6 +115,7 @@ impl Seen {
             attempts: progress.attempts,
             replays: progress.replays,
             history: progress.history,
+            checkpoint: progress.checkpoint,
         }
     }
 }

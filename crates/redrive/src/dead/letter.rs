@@ -1,11 +1,12 @@
 //! A dead letter, as it is shown, exported and imported.
 
+use bytes::Bytes;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::group::cause_id;
 use crate::limits::check_name;
-use crate::message::{Died, Progress, Record};
+use crate::message::{Died, Progress, Record, checkpoint};
 use crate::store::{Entry, Spot, Stored};
 use crate::text::{clean_error, clean_kind};
 use crate::time::timestamp;
@@ -53,6 +54,9 @@ pub struct Letter {
     /// Its first and its latest 20 failed attempts, across replays.
     #[serde(default)]
     pub history: Vec<Attempt>,
+    /// The last checkpoint that an attempt saved, which a replay gets. JSON shows it as it does a payload.
+    #[serde(flatten, with = "checkpoint")]
+    pub checkpoint: Option<Bytes>,
 }
 
 fn default_max_replays() -> u32 {
@@ -71,7 +75,7 @@ impl Letter {
         };
         let Died { reason, handler, error_kind, error, max_replays } = progress.died.unwrap_or_else(damaged);
         let cause = cause_id(spot.group, &message.type_name, handler.as_deref(), &error_kind);
-        let Progress { attempts, replays, history, undo, .. } = progress;
+        let Progress { attempts, replays, history, undo, checkpoint, .. } = progress;
         Self {
             message,
             handler,
@@ -86,6 +90,7 @@ impl Letter {
             // Rounded up, so that an import of it is not early.
             due_at: undo.due.map(|due| timestamp(due + 999)),
             history,
+            checkpoint,
         }
     }
 
@@ -108,6 +113,7 @@ impl Letter {
     /// Checks it against the [`limits`](crate::limits), as importing does.
     pub fn check(&self) -> Result<()> {
         self.handler.as_deref().map_or(Ok(()), |handler| check_name("handler", handler))?;
+        self.checkpoint.as_deref().map_or(Ok(()), checkpoint::check)?;
         match self.reason {
             // A source keeps such a message whole, even past a limit.
             Reason::Undecodable => self.message.check_names(),
@@ -120,6 +126,9 @@ impl Letter {
         let mut entry = self.message.entry();
         entry.key.iter_mut().for_each(|key| key.checked = false);
         let mut progress = Progress { attempts: self.attempts, replays: self.replays, ..Progress::default() };
+        if self.checkpoint.is_some() {
+            (progress.checkpoint, progress.handler) = (self.checkpoint, self.handler);
+        }
         for attempt in self.history {
             let (worker, error_kind, error) =
                 (clean_kind(&attempt.worker), clean_kind(&attempt.error_kind), clean_error(&attempt.error));

@@ -5,12 +5,16 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
+use bytes::Bytes;
 use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use super::Timer;
+use super::{Seat, Timer};
+use crate::message::checkpoint;
 use crate::store::{Seq, Token};
-use crate::{Client, Id, Message};
+use crate::{Client, Id, Message, Result};
 
 /// The message and the attempt that a handler is running. It is cheap to clone.
 #[derive(Clone)]
@@ -34,6 +38,40 @@ pub(crate) struct Attempted {
     pub(crate) has_process: AtomicBool,
     /// That process died of a stop signal that the worker did not send.
     pub(crate) was_signalled: AtomicBool,
+    /// That process has asked the worker to shut down.
+    pub(crate) stops_worker: AtomicBool,
+    /// The checkpoint that it started with, and the last that it has saved.
+    pub(crate) checkpoint: Option<Bytes>,
+    pub(crate) saved: Mutex<Option<Bytes>>,
+    pub(crate) has_saved: Notify,
+    /// Its place in a bulk call, until the handler takes that.
+    pub(crate) seat: Mutex<Option<Seat>>,
+}
+
+impl Attempted {
+    /// A first attempt, with no handler.
+    pub(crate) fn new(message: Message, held_as: (Token, Seq), shared: Arc<Shared>, timer: Timer) -> Self {
+        Self {
+            message,
+            attempt: 1,
+            max_attempts: 1,
+            replays: 0,
+            handler: None,
+            held_as,
+            #[cfg(feature = "postgres")]
+            may_be_complete: OnceLock::new(),
+            shared,
+            cancellation: OnceLock::new(),
+            timer,
+            has_process: AtomicBool::new(false),
+            was_signalled: AtomicBool::new(false),
+            stops_worker: AtomicBool::new(false),
+            checkpoint: None,
+            saved: Mutex::default(),
+            has_saved: Notify::new(),
+            seat: Mutex::default(),
+        }
+    }
 }
 
 /// What all of a worker's attempts share.
@@ -63,6 +101,30 @@ impl Context {
     /// How many times the message has been replayed.
     pub fn replays(&self) -> u32 {
         self.0.replays
+    }
+
+    /// The last checkpoint that this attempt or an earlier one saved, even before a replay.
+    pub fn checkpoint(&self) -> Option<Bytes> {
+        self.0.saved.lock().clone().or_else(|| self.0.checkpoint.clone())
+    }
+
+    /// Saves up to 64 KiB for later attempts and replays.
+    ///
+    /// It does not wait for the store. The worker writes it while the handler goes on, and in any case
+    /// with the attempt's outcome.
+    pub fn save_checkpoint(&self, checkpoint: impl Into<Bytes>) -> Result<()> {
+        let checkpoint = checkpoint.into();
+        checkpoint::check(&checkpoint)?;
+        *self.0.saved.lock() = Some(checkpoint);
+        self.0.has_saved.notify_one();
+        Ok(())
+    }
+
+    /// Stands for the bulk call that this attempt is in, with a timer and a cancellation of its own.
+    #[cfg(feature = "command")]
+    pub(super) fn for_whole_call(&self) -> Self {
+        let timer = Timer::new(tokio::time::Instant::now(), self.0.timer.timeout);
+        Self(Arc::new(Attempted::new(Message::default(), self.0.held_as, self.0.shared.clone(), timer)))
     }
 
     /// When the message was sent.

@@ -39,15 +39,26 @@ struct Inner {
     text: String,
     error: Option<Original>,
     not_started: Option<NotStarted>,
+    overrides: Overrides,
 }
 
-/// Why a handler did not get to run. Neither is the message's fault, so neither spends an attempt.
+/// What an answer puts in place of the policy's settings, for one decision.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Overrides {
+    /// 0 is no limit.
+    pub(crate) attempts: Option<u32>,
+    pub(crate) delay: Option<Duration>,
+}
+
+/// Why a handler did not get to run. None is the message's fault, so none spends an attempt.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum NotStarted {
     /// It can never start, as when its program is missing. The worker stops.
     Broken,
     /// The worker has run out of files, processes, ports or memory. It waits, and tries again.
     OutOfResources,
+    /// Its bulk call ended without an answer for it.
+    Withdrawn,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -120,6 +131,7 @@ impl Failure {
             text: text.into(),
             error: None,
             not_started: None,
+            overrides: Overrides::default(),
         }))
     }
 
@@ -135,6 +147,28 @@ impl Failure {
         let mut failure = Self::new(Verb::RETRY, "out of resources", text);
         failure.0.not_started = Some(NotStarted::OutOfResources);
         failure
+    }
+
+    pub(crate) fn withdrawn() -> Self {
+        let mut failure = Self::new(Verb::RETRY, "stopped", "");
+        failure.0.not_started = Some(NotStarted::Withdrawn);
+        failure
+    }
+
+    /// `said` is what its process printed, if it had one.
+    pub(crate) fn timeout(timeout: Duration, said: &str) -> Self {
+        let text = format!("the handler did not finish in {timeout:?}");
+        Self::new(
+            Verb::RETRY,
+            "timeout",
+            if said.trim().is_empty() { text } else { format!("{text}\n{said}") },
+        )
+    }
+
+    #[cfg(any(feature = "command", test))]
+    pub(crate) fn overriding(mut self, overrides: Overrides) -> Self {
+        self.0.overrides = overrides;
+        self
     }
 
     fn with_verb(mut self, verb: Verb) -> Self {
@@ -215,6 +249,10 @@ impl Failure {
 
     pub(crate) fn delay(&self) -> Option<Duration> {
         self.0.after
+    }
+
+    pub(crate) fn overrides(&self) -> Overrides {
+        self.0.overrides
     }
 
     pub(crate) fn not_started(&self) -> Option<NotStarted> {

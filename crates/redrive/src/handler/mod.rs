@@ -1,5 +1,6 @@
 //! What runs an attempt: a Rust function, a command, a long-lived process or an HTTP endpoint.
 
+mod bulk;
 mod context;
 #[cfg(feature = "command")]
 mod diagnose;
@@ -27,12 +28,13 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
+pub(crate) use self::bulk::{Bulk, Call, Seat};
 pub use self::context::Context;
 pub(crate) use self::context::{Attempted, Shared};
 #[cfg(feature = "command")]
 pub use self::exec::Exec;
 pub use self::failure::{Failure, HandlerResult};
-pub(crate) use self::failure::{NotStarted, Verb};
+pub(crate) use self::failure::{NotStarted, Overrides, Verb};
 #[cfg(feature = "http")]
 pub use self::http::Http;
 pub(crate) use self::middleware::Middleware;
@@ -52,6 +54,16 @@ pub(crate) trait Run: Send + Sync + 'static {
     /// Dropping the future cuts the attempt off. One that has set [`Attempted::has_process`] is first
     /// cancelled, and given time to end its process and to return what that printed.
     fn run(&self, ctx: Context) -> BoxFuture<'_, HandlerResult>;
+
+    /// Set if it takes many messages in a call.
+    fn bulk(&self) -> Option<Bulk> {
+        None
+    }
+
+    /// Makes a bulk call, beside the `run` of each of its attempts.
+    fn serve<'a>(&'a self, _: Call<'a>) -> BoxFuture<'a, ()> {
+        Box::pin(async {})
+    }
 
     /// Called when a worker cuts its attempts off, and again when it has stopped.
     fn close(&self) -> BoxFuture<'_, ()> {
@@ -146,7 +158,7 @@ impl Handler {
         Self { retry: Some(retry), ..self }
     }
 
-    /// Sets how long an attempt may run, in place of the worker's limit.
+    /// Sets how long an attempt may run, in place of the worker's limit. [`Duration::MAX`] is no limit.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self }
     }

@@ -8,6 +8,8 @@ use tokio::time::{Instant, sleep, sleep_until};
 pub(crate) struct Timer {
     began: Instant,
     pub(crate) timeout: Duration,
+    /// How long after `began` it was last restarted, in microseconds.
+    restarted: AtomicU64,
     /// The length of the pauses that have ended, in microseconds.
     paused_for: AtomicU64,
     pauses: AtomicU32,
@@ -18,7 +20,19 @@ pub(super) struct Pause<'a>(&'a Timer, Instant);
 
 impl Timer {
     pub(crate) fn new(began: Instant, timeout: Duration) -> Self {
-        Self { began, timeout, paused_for: AtomicU64::new(0), pauses: AtomicU32::new(0) }
+        Self {
+            began,
+            timeout,
+            restarted: AtomicU64::new(0),
+            paused_for: AtomicU64::new(0),
+            pauses: AtomicU32::new(0),
+        }
+    }
+
+    #[cfg(feature = "command")]
+    pub(super) fn restart(&self) {
+        self.restarted.store(self.began.elapsed().as_micros() as u64, Ordering::SeqCst);
+        self.paused_for.store(0, Ordering::SeqCst);
     }
 
     pub(super) fn pause(&self) -> Pause<'_> {
@@ -35,14 +49,18 @@ impl Timer {
     }
 
     pub(crate) fn deadline(&self) -> Instant {
-        self.began + self.timeout + self.paused_for()
+        self.began
+            + Duration::from_micros(self.restarted.load(Ordering::SeqCst))
+            + self.timeout
+            + self.paused_for()
     }
 
     pub(crate) async fn expired(&self) {
         loop {
             sleep_until(self.deadline()).await;
             if self.is_paused() {
-                sleep(Duration::from_millis(20)).await;
+                // All the attempts of a long bulk call wait here.
+                sleep((self.timeout / 50).clamp(Duration::from_millis(20), Duration::from_secs(1))).await;
             } else if self.deadline() <= Instant::now() {
                 return;
             }

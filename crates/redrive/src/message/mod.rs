@@ -1,5 +1,6 @@
 //! A message: what is sent, what has happened to it since, and how both are stored.
 
+pub(crate) mod checkpoint;
 mod id;
 mod new;
 mod progress;

@@ -5,6 +5,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use bytes::Bytes;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -121,6 +122,9 @@ pub(crate) struct Progress {
     /// Stored after the rest, from version 2.
     #[serde(skip)]
     pub(crate) undo: Undo,
+    /// The last that an attempt saved. Stored after `undo`.
+    #[serde(skip)]
+    pub(crate) checkpoint: Option<Bytes>,
 }
 
 /// What a dead letter keeps so that a cancel, or a replay, can be undone.
@@ -158,6 +162,7 @@ impl Progress {
                 replays: self.replays.saturating_add(1),
                 history: self.history,
                 handler,
+                checkpoint: self.checkpoint,
                 ..Self::default()
             },
         }

@@ -84,16 +84,21 @@ impl Message {
 
 impl Progress {
     pub(crate) fn encode(&self) -> Vec<u8> {
-        encode(PROGRESS_VERSION, &(self, &self.undo), 0)
+        let checkpoint = self.checkpoint.as_deref();
+        encode(PROGRESS_VERSION, &(self, &self.undo, checkpoint), checkpoint.map_or(0, <[u8]>::len))
     }
 
     /// A damaged record reads as a fresh one: its message is worth more than its history.
     pub(crate) fn decode(bytes: Option<&[u8]>) -> Self {
         let decoded = match bytes {
             Some([1, fields @ ..]) => postcard::from_bytes(fields).ok(),
-            Some([PROGRESS_VERSION, fields @ ..]) => {
-                postcard::from_bytes(fields).ok().map(|(progress, undo)| Self { undo, ..progress })
-            }
+            Some([PROGRESS_VERSION, fields @ ..]) => postcard::from_bytes::<(_, _, Option<&[u8]>)>(fields)
+                .ok()
+                .map(|(progress, undo, checkpoint)| Self {
+                    undo,
+                    checkpoint: checkpoint.map(Bytes::copy_from_slice),
+                    ..progress
+                }),
             _ => None,
         };
         decoded.unwrap_or_default()
@@ -135,11 +140,14 @@ impl Record {
             payload: stored.body.clone(),
             ..Message::default()
         };
-        Self {
-            damaged: message.is_none(),
-            message: message.unwrap_or_else(whole),
-            progress: Progress::decode(stored.progress.as_deref()),
+        let (damaged, message) = (message.is_none(), message.unwrap_or_else(whole));
+        let mut progress = Progress::decode(stored.progress.as_deref());
+        // The copies of a split message inherit its progress, but a checkpoint is for the handler that saved it.
+        if message.split_for.is_some() && progress.handler.is_some() && message.split_for != progress.handler
+        {
+            progress.checkpoint = None;
         }
+        Self { message, progress, damaged }
     }
 
     /// Reads a message that is not dead.

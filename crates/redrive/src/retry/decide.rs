@@ -6,7 +6,7 @@ use std::time::Duration;
 use rand::{Rng, RngExt};
 
 use super::Retry;
-use crate::handler::Verb;
+use crate::handler::{Overrides, Verb};
 use crate::{Failure, Message, Reason, limits};
 
 /// The longest that a handler's "retry after" is honoured.
@@ -42,20 +42,19 @@ impl Retry {
     }
 
     pub(super) fn decide(&self, tried: &Tried, random: &mut impl Rng) -> Decision {
-        let after = tried.failure.delay();
+        let (after, Overrides { attempts, delay }) = (tried.failure.delay(), tried.failure.overrides());
+        let attempts = attempts.unwrap_or(self.attempts);
+        let mut wait =
+            || delay.map_or_else(|| self.wait(tried.attempt, random), |delay| delay.min(limits::DELAY));
         let (delay, decision): (_, fn(_) -> _) = match tried.failure.verb() {
             Verb::Discard => return Decision::Discard,
             Verb::Dead(reason) => return Decision::Dead(reason),
-            Verb::Snooze => (
-                after.unwrap_or_else(|| self.wait(tried.attempt, random)).min(limits::DELAY),
-                Decision::Snooze,
-            ),
-            Verb::Retry { at_last } if tried.attempt >= self.attempts => return Decision::Dead(at_last),
+            Verb::Snooze => (after.max(delay).unwrap_or_else(wait).min(limits::DELAY), Decision::Snooze),
+            Verb::Retry { at_last } if attempts > 0 && tried.attempt >= attempts => {
+                return Decision::Dead(at_last);
+            }
             Verb::Retry { .. } if self.vetoes(tried) => return Decision::Dead(Reason::Permanent),
-            Verb::Retry { .. } => (
-                self.wait(tried.attempt, random).max(after.unwrap_or_default().min(MAX_AFTER)),
-                Decision::Retry,
-            ),
+            Verb::Retry { .. } => (wait().max(after.unwrap_or_default().min(MAX_AFTER)), Decision::Retry),
         };
         match self.is_expired(tried.age.saturating_add(delay)) {
             true => Decision::Dead(Reason::Expired),

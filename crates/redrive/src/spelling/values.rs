@@ -158,6 +158,7 @@ macro_rules! spelled {
 spelled! {
     Switch(bool) by switch;
     Span(Duration) by duration;
+    Timeout(Duration) by timeout;
     PerTime(Rate) by rate;
     Spread(Jitter) by jitter;
     At(Timestamp) by |text| time(text).map(|[first, _]| first);
@@ -185,6 +186,13 @@ fn duration(text: &str) -> Parsed<Duration> {
         return Err("M could be minutes or months; write min or months".into());
     }
     humantime::parse_duration(&text.to_lowercase()).map_err(|_| NOT_ONE.into())
+}
+
+fn timeout(text: &str) -> Parsed<Duration> {
+    match text.eq_ignore_ascii_case("none") {
+        true => Ok(Duration::MAX),
+        false => duration(text).map_err(|why| format!("{why}, or none")),
+    }
 }
 
 fn rate(text: &str) -> Parsed<Rate> {

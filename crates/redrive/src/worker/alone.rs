@@ -120,7 +120,7 @@ impl Station {
             self.exchange(vec![job.report(Verdict::Hold { progress: charged }, Event::None)], None).await?;
         if reply.refused.is_empty() {
             tracing::warn!(queue = &*self.queue, id = %record.message.id, crashes = record.progress.crashes, "running a message alone, since its workers keep dying");
-            let report = match self.attempt(&job, record, Instant::now()).await {
+            let report = match self.attempt(&job, record, Instant::now(), None).await {
                 (Verdict::Return { progress }, event, _) => {
                     job.report(Verdict::Return { progress: progress.or(Some(uncharged)) }, event)
                 }

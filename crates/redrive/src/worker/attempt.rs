@@ -1,8 +1,9 @@
 //! One claimed message, from its bytes to its verdict.
 
 use std::panic::AssertUnwindSafe;
-use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, OnceLock};
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -12,10 +13,11 @@ use super::Summary;
 use super::alone::{ALONE_AFTER, DEAD_AFTER};
 use super::breaker::Sign;
 use super::call::call;
+use super::checkpoint::take_checkpoint;
 use super::engine::Hold;
 use super::routes::Bound;
 use super::station::Station;
-use crate::handler::{Attempted, NotStarted, Timer, Verb};
+use crate::handler::{Attempted, NotStarted, Seat, Timer, Verb};
 use crate::message::{Died, Progress, Record, Undo};
 use crate::retry::{Decision, Tried};
 use crate::store::{Settlement, Stored, Verdict};
@@ -102,9 +104,9 @@ impl Event {
 }
 
 impl Station {
-    pub(super) async fn take_up(self: &Arc<Self>, job: Job) -> Ended {
+    pub(super) async fn take_up(self: &Arc<Self>, job: Job, seat: Option<Seat>) -> Ended {
         let (began, is_probe) = (Instant::now(), job.is_probe);
-        let ended = AssertUnwindSafe(self.run_job(job, began)).catch_unwind().await;
+        let ended = AssertUnwindSafe(self.run_job(job, began, seat)).catch_unwind().await;
         // With no result it counts as a crash, so a message that always causes this ends as a dead letter.
         let (report, sign) = ended.unwrap_or_else(|panic| {
             self.engine.panicked("an attempt", &*panic);
@@ -113,7 +115,12 @@ impl Station {
         Ended { report, sign, is_probe, began }
     }
 
-    async fn run_job(self: &Arc<Self>, job: Job, began: Instant) -> (Option<Report>, Sign) {
+    async fn run_job(
+        self: &Arc<Self>,
+        job: Job,
+        began: Instant,
+        seat: Option<Seat>,
+    ) -> (Option<Report>, Sign) {
         if let Err(error) = Record::check_version(&job.stored) {
             let verdict = self.engine.unreadable.put_off(&self.queue, &job.stored, error);
             return (Some(job.report(verdict, Event::None)), Sign::Nothing);
@@ -124,15 +131,16 @@ impl Station {
         {
             return (self.send_alone(job, record), Sign::Nothing);
         }
-        let (verdict, event, sign) = self.attempt(&job, record, began).await;
+        let (verdict, event, sign) = self.attempt(&job, record, began, seat).await;
         (Some(job.report(verdict, event)), sign)
     }
 
     pub(super) async fn attempt(
         &self,
         job: &Job,
-        Record { message, progress, damaged }: Record,
+        Record { message, mut progress, damaged }: Record,
         began: Instant,
+        seat: Option<Seat>,
     ) -> Outcome {
         let handler = match self.routes.of(&message, progress.handler.as_deref()) {
             _ if damaged => None,
@@ -141,21 +149,16 @@ impl Station {
             handlers => return (split(message, handlers), Event::None, Sign::Nothing),
         };
         let retry = handler.map_or(&self.engine.settings.retry, |handler| &handler.retry);
+        let timer = Timer::new(began, handler.map_or(Duration::ZERO, |handler| handler.timeout));
         let ctx = Context(Arc::new(Attempted {
             attempt: progress.attempts.saturating_add(1),
             max_attempts: retry.max_attempts(),
             replays: progress.replays,
             handler: handler
                 .map_or_else(|| message.split_for.as_deref().map(Into::into), |handler| handler.name.clone()),
-            held_as: (job.hold.token, job.stored.seq),
-            #[cfg(feature = "postgres")]
-            may_be_complete: OnceLock::new(),
-            shared: self.engine.shared.clone(),
-            cancellation: OnceLock::new(),
-            timer: Timer::new(began, handler.map_or(Duration::ZERO, |handler| handler.timeout)),
-            has_process: AtomicBool::new(false),
-            was_signalled: AtomicBool::new(false),
-            message,
+            checkpoint: progress.checkpoint.clone(),
+            seat: seat.into(),
+            ..Attempted::new(message, (job.hold.token, job.stored.seq), self.engine.shared.clone(), timer)
         }));
 
         let is_expired =
@@ -187,12 +190,32 @@ impl Station {
                 "unhandled",
                 "the worker has no handler for it",
             ))),
-            Some(handler) => call(&self.engine, handler, &ctx, &job.hold).await,
+            Some(handler) => {
+                self.keep_saving(job, &ctx, &progress, pin!(call(&self.engine, handler, &ctx, &job.hold)))
+                    .await
+            }
         };
-        if let Some(Err(failure)) = &result
-            && failure.not_started() == Some(NotStarted::OutOfResources)
-        {
-            return self.wait_for_resources(failure, progress).await;
+        if ctx.0.stops_worker.load(Ordering::Relaxed) {
+            self.engine.stop_for(&ctx);
+        }
+        let saved = take_checkpoint(&ctx, &mut progress);
+        let hand_back = |progress: &Progress| {
+            (Verdict::Return { progress: saved.then(|| progress.encode()) }, Event::None, Sign::Nothing)
+        };
+        if let Some(Err(failure)) = &result {
+            match failure.not_started() {
+                Some(NotStarted::OutOfResources) => {
+                    return self
+                        .wait_for_resources(failure, &progress)
+                        .await
+                        .unwrap_or_else(|| hand_back(&progress));
+                }
+                Some(NotStarted::Withdrawn) => {
+                    self.engine.refund_attempt();
+                    return hand_back(&progress);
+                }
+                Some(NotStarted::Broken) | None => {}
+            }
         }
         self.engine.spend_attempt();
         let failure = match result {
@@ -208,7 +231,7 @@ impl Station {
             }
             Some(Err(failure)) if failure.not_started() == Some(NotStarted::Broken) => {
                 self.engine.fail(Error::Worker(clean_error(failure.text())));
-                return HAND_BACK;
+                return hand_back(&progress);
             }
             Some(Err(failure)) => failure,
         };
@@ -246,16 +269,14 @@ impl Station {
     }
 
     /// Keeps the slot for a while, so that no other message is claimed into it, and then lets any worker try.
-    async fn wait_for_resources(&self, failure: &Failure, progress: Progress) -> Outcome {
+    /// Returns `None` if the message is to go straight back.
+    async fn wait_for_resources(&self, failure: &Failure, progress: &Progress) -> Option<Outcome> {
         self.engine.refund_attempt();
         let wait = self.engine.shortage.met(&self.queue, &clean_error(failure.text()));
         self.engine.stopping.run_until_cancelled(sleep(wait)).await;
-        let Some(delay) = failure.delay() else { return HAND_BACK };
-        (
-            Verdict::Later { delay: micros(delay), progress: progress.encode(), failed: false },
-            Event::None,
-            Sign::Nothing,
-        )
+        let later =
+            Verdict::Later { delay: micros(failure.delay()?), progress: progress.encode(), failed: false };
+        Some((later, Event::None, Sign::Nothing))
     }
 
     fn done(&self, ctx: &Context, progress: &Progress) -> Outcome {
@@ -287,6 +308,8 @@ fn conclude(
     (error_kind, error): (String, String),
     sign: Sign,
 ) -> Outcome {
+    // If the handler has not run, its call is not to wait for it.
+    ctx.0.seat.lock().take();
     let attempts = progress.attempts;
     let verdict = match decision {
         Decision::Retry(delay) => {

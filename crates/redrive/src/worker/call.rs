@@ -47,15 +47,15 @@ pub(super) async fn call(
         () = async { ctx.0.timer.expired().await } => true,
     };
     ctx.cancellation().cancel();
-    let mut text = format!("the handler did not finish in {:?}", handler.timeout);
+    let mut said = String::new();
     if ctx.0.has_process.load(Ordering::Relaxed) {
         match timeout(END_PROCESS, run).await {
             Ok(Ok(())) => return Some(Ok(())),
-            Ok(Err(last)) if !last.text().trim().is_empty() => text = format!("{text}\n{}", last.text()),
-            _ => {}
+            Ok(Err(last)) => said = last.text().into(),
+            Err(_) => {}
         }
     }
-    is_timeout.then(|| Err(Failure::new(Verb::RETRY, "timeout", text)))
+    is_timeout.then(|| Err(Failure::timeout(handler.timeout, &said)))
 }
 
 pub(super) fn panic_text(panic: &(dyn Any + Send)) -> &str {

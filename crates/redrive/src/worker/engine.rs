@@ -188,6 +188,15 @@ impl Engine {
         self.fail(Error::Worker(format!("the worker broke down: {what} panicked: {}", panic_text(panic))));
     }
 
+    /// Shuts down as on SIGTERM, since the attempt's handler has asked for that.
+    pub(super) fn stop_for(&self, ctx: &Context) {
+        if !self.shutdown.is_cancelled() {
+            tracing::info!(queue = ctx.message().queue, handler = ctx.handler(), id = %ctx.id(), "told to stop");
+        }
+        self.stopping.cancel();
+        self.shutdown.cancel();
+    }
+
     /// Shuts down, and has `run` return the first such error.
     pub(super) fn fail(&self, error: Error) {
         self.error.lock().get_or_insert(error);

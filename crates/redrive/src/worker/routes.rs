@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Worker;
+use super::bulk::Caller;
 use crate::error::{Result, require};
 use crate::handler::Run;
 use crate::limits::{self, check_name};
@@ -15,6 +16,8 @@ use crate::{Handler, Message, Retry};
 pub(super) struct Bound {
     pub(super) name: Option<Arc<str>>,
     pub(super) run: Arc<dyn Run>,
+    /// Set if it is a bulk handler.
+    pub(super) caller: Option<Arc<Caller>>,
     pub(super) retry: Retry,
     pub(super) timeout: Duration,
     pub(super) max_replays: u32,
@@ -29,11 +32,13 @@ impl Bound {
         require!(!timeout.is_zero(), "the timeout must be above zero");
         handler.name.as_deref().map_or(Ok(()), |name| check_name("handler's name", name))?;
         handler.types.iter().try_for_each(|name| check_name("type", name))?;
-        let run =
-            worker.middleware.iter().rfold(handler.run.clone()?, |inner, middleware| middleware.wrap(inner));
+        let bare = handler.run.clone()?;
+        let caller = Caller::of(&bare);
+        let run = worker.middleware.iter().rfold(bare, |inner, middleware| middleware.wrap(inner));
         Ok(Self {
             name: handler.name.as_deref().map(Into::into),
             run,
+            caller,
             retry,
             timeout,
             max_replays: handler.max_replays,
@@ -51,6 +56,8 @@ pub(super) struct Routes {
     by_type: BTreeMap<String, Vec<Arc<Bound>>>,
     other_types: Vec<Arc<Bound>>,
     pub(super) described: Vec<ServedBy>,
+    /// The first of its bulk handlers.
+    pub(super) first_caller: Option<Arc<Caller>>,
 }
 
 impl Routes {
@@ -67,6 +74,7 @@ impl Routes {
         for handler in handlers {
             let (bound, types) =
                 (Arc::new(Bound::new(handler, worker)?), BTreeSet::from_iter(&handler.types));
+            routes.first_caller = routes.first_caller.or(bound.caller.clone());
             let taken =
                 routes.by_type.iter_mut().filter(|(name, _)| types.is_empty() || types.contains(name));
             taken.for_each(|(_, handlers)| handlers.push(bound.clone()));

@@ -10,6 +10,8 @@ use tokio::time::Instant;
 
 use super::attempt::{Ended, Job, Report};
 use super::breaker::{Circuit, Sign};
+use super::buffer::{Buffer, Turn};
+use super::bulk::{Caller, Gathered};
 use super::engine::Engine;
 use super::exchange::Link;
 use super::pace::Pace;
@@ -19,7 +21,7 @@ use crate::Rate;
 use crate::error::{Result, require};
 use crate::limits::{BATCH_BYTES, BATCH_COUNT, check_name, next_batch};
 use crate::message::{OWN_QUEUES, check_not_own};
-use crate::stats::ServedQueue;
+use crate::stats::{BreakerState, ServedQueue};
 
 /// How long a message that was claimed ahead may wait for a slot before it goes back.
 const PATIENCE: Duration = Duration::from_millis(100);
@@ -38,15 +40,23 @@ pub(super) struct Station {
 }
 
 struct State {
-    /// Claimed and not started, each with the time at which it goes back.
-    buffer: VecDeque<(Job, Instant)>,
-    buffer_bytes: usize,
-    /// Runner tasks, and how many of them have a message.
+    buffer: Buffer,
+    /// The bulk handler that had the last turn, if one had. What comes next is likely to be for it too.
+    last_caller: Option<Arc<Caller>>,
+    /// Runner tasks, and how many of them have a message or a bulk call.
     runners: usize,
     busy: usize,
     reports: VecDeque<Report>,
     pace: Pace,
     circuit: Option<Circuit>,
+}
+
+/// What a runner has just finished.
+enum Done {
+    Nothing,
+    Attempt(Ended),
+    /// Its results are already reported.
+    Call,
 }
 
 /// What the exchange loop is to do next.
@@ -82,16 +92,16 @@ impl Station {
             "a burst must be at least 1, and needs a rate; correct it, or leave it out"
         );
         let circuit = queue.breaker.map(|breaker| Circuit::new(breaker, concurrency)).transpose()?;
+        let routes = Routes::new(&queue.name, worker)?;
         let state = State {
-            buffer: VecDeque::new(),
-            buffer_bytes: 0,
+            buffer: Buffer::default(),
+            last_caller: routes.first_caller.clone(),
             runners: 0,
             busy: 0,
             reports: VecDeque::new(),
             pace: Pace::new(),
             circuit,
         };
-        let routes = Routes::new(&queue.name, worker)?;
         Ok(Self {
             engine: engine.clone(),
             queue: queue.name.as_str().into(),
@@ -121,16 +131,25 @@ impl Station {
         state.circuit.as_ref().map_or(self.concurrency, Circuit::allowed)
     }
 
+    pub(super) fn may_start(&self) -> bool {
+        !self.engine.stopping.is_cancelled() && self.slots(&self.state.lock()) > 0
+    }
+
     /// How many more messages it could take, beside so many that it has asked for.
     fn room(&self, state: &mut State, asked: usize, now: Instant) -> usize {
         let slots = self.slots(state);
-        // Under a rate, a message that waited here would start in a burst with others.
+        // Under a rate, a message that waited here would start in a burst with others. So then it claims
+        // a call's worth only if no message can be for another handler.
+        let caller =
+            state.last_caller.as_ref().filter(|_| self.rate.is_none() || self.routes.described.len() == 1);
+        let per_slot = caller.map(|caller| caller.size());
         let may_run_ahead =
-            slots == self.concurrency && self.rate.is_none() && state.buffer_bytes < BATCH_BYTES;
-        let ahead = if may_run_ahead { state.pace.ahead(slots, now) } else { 0 };
-        (slots + ahead)
-            .min(self.engine.attempts_left().saturating_add(state.busy))
-            .saturating_sub(state.busy + state.buffer.len() + asked)
+            slots == self.concurrency && self.rate.is_none() && state.buffer.bytes < BATCH_BYTES;
+        let ahead = if may_run_ahead && per_slot.is_none() { state.pace.ahead(slots, now) } else { 0 };
+        let free = (slots + ahead).saturating_sub(state.busy + state.buffer.len());
+        (free * per_slot.unwrap_or(1) + state.buffer.wanted())
+            .min(self.engine.attempts_left().saturating_sub(state.buffer.messages))
+            .saturating_sub(asked)
             .min(BATCH_COUNT)
     }
 
@@ -143,11 +162,12 @@ impl Station {
     pub(super) fn plan(self: &Arc<Self>, claiming: bool, asked: usize) -> Plan {
         let (state, now) = (&mut *self.state.lock(), Instant::now());
         let slots = self.slots(state);
-        while let Some((job, until)) = state.buffer.front()
+        while let Some(Turn { job, until, .. }) = state.buffer.front()
             && (!claiming || *until <= now || slots == 0 && !job.is_probe)
         {
             state.hand_back_first(now);
         }
+        self.close_calls(state, now);
         self.staff(state);
 
         let reports = next_batch(&mut std::iter::from_fn(|| state.reports.pop_front()), |report| {
@@ -167,65 +187,94 @@ impl Station {
             Some(_) => 1,
             None => self.room(state, asked, now),
         };
-        let wake = state.buffer.front().map(|(_, until)| *until).or(probe_at.filter(|at| *at > now));
+        let wake = state.buffer.next_change().or(probe_at.filter(|at| *at > now));
         Plan { idle: held == 0 && reports.is_empty(), reports, room, probe, wake }
     }
 
     pub(super) fn receive(self: &Arc<Self>, jobs: impl Iterator<Item = Job>) {
         let state = &mut *self.state.lock();
         let slots = self.slots(state);
-        for job in jobs {
+        for mut job in jobs {
+            let caller = self.caller_of(&job);
+            if let Some(caller) = &caller {
+                let Some(left) = state.buffer.join(job, caller, self.concurrency == 1) else { continue };
+                job = left;
+            }
+            let call = caller.map(|caller| Box::new(Gathered::new(caller, &job)));
             // One that has a slot is only kept from starting by a busy or frozen process. It can wait
             // for as long as its lease is sure to hold.
             let has_slot = job.is_probe || state.busy + state.buffer.len() < slots;
-            let until = job.claimed + if has_slot { self.engine.settings.lease / 2 } else { PATIENCE };
+            let from = call.as_ref().and_then(|call| call.open_until).unwrap_or(job.claimed);
+            let until = if has_slot { from + self.engine.settings.lease / 2 } else { job.claimed + PATIENCE };
             state.circuit.iter_mut().filter(|_| job.is_probe).for_each(Circuit::probe_claimed);
-            state.buffer_bytes += job.stored.size();
-            state.buffer.push_back((job, until));
+            state.buffer.push(Turn { job, call, until });
         }
+        self.close_calls(state, Instant::now());
         self.staff(state);
+    }
+
+    /// A call waits for more messages only while that keeps no other from a slot, and breaks no rate.
+    fn close_calls(&self, state: &mut State, now: Instant) {
+        let all = self.rate.is_some()
+            || state.busy + state.buffer.len() > self.slots(state)
+            || state.buffer.messages >= self.engine.attempts_left();
+        state.buffer.close_calls(now, all);
     }
 
     /// Starts a runner for each claimed message that has a slot and no runner on its way.
     fn staff(self: &Arc<Self>, state: &mut State) {
-        let has_probe = state.buffer.front().is_some_and(|(job, _)| job.is_probe);
+        let has_probe = state.buffer.front().is_some_and(|turn| turn.job.is_probe);
         let most = if has_probe { state.busy + 1 } else { self.slots(state) };
-        while state.runners < most.min(state.busy + state.buffer.len()) {
+        while state.runners < most.min(state.busy + state.buffer.ready()) {
             state.runners += 1;
             self.engine.spawn("a runner", self.clone().runner());
         }
     }
 
     async fn runner(self: Arc<Self>) {
-        let mut ended = None;
-        while let Some(job) = self.swap(ended.take()) {
-            ended = Some(self.take_up(job).await);
+        let mut done = Done::Nothing;
+        while let Some(Turn { job, call, .. }) = self.swap(done) {
+            done = match call {
+                None => Done::Attempt(self.take_up(job, None).await),
+                Some(call) => {
+                    Box::pin(self.run_call(job, *call)).await;
+                    Done::Call
+                }
+            };
             // Handlers that never wait must not starve the exchange loop.
             tokio::task::coop::consume_budget().await;
         }
     }
 
-    /// Takes a runner's result, and gives it the next message or ends it.
-    fn swap(&self, ended: Option<Ended>) -> Option<Job> {
+    /// Takes one result of a bulk call.
+    pub(super) fn report(&self, ended: Ended) {
+        let change = self.state.lock().note(ended, Instant::now());
+        self.reported.notify_one();
+        change.inspect(|change| log::breaker(&self.queue, *change));
+    }
+
+    /// Takes a runner's result, and gives it the next turn or ends it.
+    fn swap(&self, done: Done) -> Option<Turn> {
         let (now, stopping) = (Instant::now(), self.engine.stopping.is_cancelled());
         let mut guard = self.state.lock();
         let state = &mut *guard;
-        let (mut has_news, mut change) = (ended.is_some(), None);
-        if let Some(Ended { report, sign, is_probe, began }) = ended {
-            state.busy -= 1;
-            state.reports.extend(report);
-            state.pace.finished(now - began);
-            change = state.circuit.as_mut().and_then(|circuit| circuit.note(sign, is_probe, now));
+        let (mut has_news, mut change) = (!matches!(done, Done::Nothing), None);
+        state.busy -= usize::from(has_news);
+        if let Done::Attempt(ended) = done {
+            state.pace.finished(now - ended.began);
+            change = state.note(ended, now);
         }
-        while state.buffer.front().is_some_and(|(_, until)| *until <= now || stopping) {
+        while state.buffer.front().is_some_and(|turn| turn.until <= now || stopping) {
             state.hand_back_first(now);
             has_news = true;
         }
-        let has_slot = state.busy < self.slots(state);
-        let next = state.buffer.pop_front_if(|(job, _)| has_slot || job.is_probe).map(|(job, _)| job);
+        let may_start =
+            state.busy < self.slots(state) || state.buffer.front().is_some_and(|turn| turn.job.is_probe);
+        let next = if may_start { state.buffer.pop_ready() } else { None };
         match &next {
-            Some(job) => {
-                (state.busy, state.buffer_bytes) = (state.busy + 1, state.buffer_bytes - job.stored.size())
+            Some(turn) => {
+                state.busy += 1;
+                state.last_caller = turn.call.as_ref().map(|call| call.caller.clone());
             }
             None => state.runners -= 1,
         }
@@ -239,11 +288,17 @@ impl Station {
 }
 
 impl State {
+    /// Returns the breaker's new state if that has changed.
+    fn note(&mut self, Ended { report, sign, is_probe, .. }: Ended, now: Instant) -> Option<BreakerState> {
+        self.reports.extend(report);
+        self.circuit.as_mut()?.note(sign, is_probe, now)
+    }
+
     fn hand_back_first(&mut self, now: Instant) {
-        let Some((job, _)) = self.buffer.pop_front() else { return };
-        self.buffer_bytes -= job.stored.size();
+        let Some(Turn { job, call, .. }) = self.buffer.pop() else { return };
         self.pace.overreached();
         self.circuit.as_mut().map(|circuit| circuit.note(Sign::Nothing, job.is_probe, now));
         self.reports.push_back(job.hand_back());
+        self.reports.extend(call.iter().flat_map(|call| &call.others).map(Job::hand_back));
     }
 }

@@ -1,6 +1,6 @@
 //! The flags of `work`.
 
-use redrive::spelling::values::{PerTime, Span};
+use redrive::spelling::values::{PerTime, Span, Timeout};
 use std::path::PathBuf;
 
 use crate::policy::Policy;
@@ -55,9 +55,9 @@ pub(super) struct HandlerArgs {
     /// The handler's name [default: each message's type]
     #[arg(long, requires = "kind")]
     pub(super) name: Option<String>,
-    /// How long an attempt may run [default: 5m]
+    /// How long an attempt may run, or none [default: 5m]
     #[arg(long, value_name = "DURATION")]
-    pub(super) timeout: Option<Span>,
+    pub(super) timeout: Option<Timeout>,
     /// How often a dead letter may be replayed [default: 10]
     #[arg(long, value_name = "N")]
     pub(super) max_replays: Option<u32>,
@@ -67,6 +67,12 @@ pub(super) struct HandlerArgs {
     /// How long a new pipe process may take to read its first message [default: 1m, or a longer --timeout]
     #[arg(long, value_name = "DURATION", requires = "kind")]
     pub(super) start_timeout: Option<Span>,
+    /// Give a pipe process up to so many messages in a call, as a JSON list
+    #[arg(long, value_name = "N", requires = "kind")]
+    pub(super) bulk: Option<usize>,
+    /// How long a call that is not full waits for more messages [default: 0s]
+    #[arg(long, value_name = "DURATION", requires = "bulk")]
+    pub(super) bulk_wait: Option<Span>,
     /// The HTTP method [default: POST]
     #[arg(long, requires = "kind")]
     pub(super) method: Option<String>,

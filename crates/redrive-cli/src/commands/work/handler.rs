@@ -19,6 +19,7 @@ impl HandlerArgs {
             publish: self.publish.clone(),
             recycle_after: self.recycle_after,
             start_timeout: self.start_timeout,
+            bulk: self.bulk.map(|size| config::Bulk { size, wait: self.bulk_wait }),
             method: self.method.clone(),
             headers: self.header.iter().map(|header| crate::input::header(header)).collect::<Result<_>>()?,
             // It may come from the environment, and be meant for another worker.
@@ -45,11 +46,12 @@ pub(crate) fn build(settings: &config::Handler) -> Result<Handler> {
         (None, None, None, Some(url)) => ("publish", Handler::new(destination(url, settings.format)?)),
         _ => return Err(invalid("give exactly one of exec, pipe, http and publish")),
     };
-    let only_for: [(_, _, &[_]); 11] = [
+    let only_for: [(_, _, &[_]); 12] = [
         ("format", settings.format.is_some(), &["publish"]),
         ("env", !settings.env.is_empty(), &["exec", "pipe"]),
         ("recycle_after", settings.recycle_after.is_some(), &["pipe"]),
         ("start_timeout", settings.start_timeout.is_some(), &["pipe"]),
+        ("bulk", settings.bulk.is_some(), &["pipe"]),
         ("method", settings.method.is_some(), &["http"]),
         ("headers", !settings.headers.is_empty(), &["http"]),
         ("secret", settings.secret.is_some(), &["http"]),
@@ -88,7 +90,10 @@ fn pipe(command: &str, settings: &config::Handler) -> Handler {
     let pipe = settings.env.iter().fold(Pipe::new(command), |pipe, (name, value)| pipe.env(name, value));
     Handler::new(
         pipe.set(settings.recycle_after, Pipe::recycle_after)
-            .set(settings.start_timeout.map(|timeout| timeout.0), Pipe::start_timeout),
+            .set(settings.start_timeout.map(|timeout| timeout.0), Pipe::start_timeout)
+            .set(settings.bulk, |pipe, bulk| {
+                pipe.bulk(bulk.size, bulk.wait.map(|wait| wait.0).unwrap_or_default())
+            }),
     )
 }
 

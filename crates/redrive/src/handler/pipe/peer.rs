@@ -12,10 +12,10 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::DropGuard;
 
-use super::protocol;
+use super::protocol::{self, Said};
 use crate::handler::output::{Captured, Reader, error_text, pass};
 use crate::handler::process::{Process, Started};
-use crate::handler::{Context, Failure, HandlerResult};
+use crate::handler::{Context, Failure};
 use crate::limits;
 use crate::os::stdio::{STDERR, STDOUT};
 
@@ -61,6 +61,14 @@ pub(super) enum End {
     CutOff,
 }
 
+/// What an answer or a checkpoint is to the call that is running.
+pub(super) enum Heard {
+    /// It is for no message that waits.
+    Other,
+    Part,
+    Last,
+}
+
 impl Peer {
     pub(super) fn start(mut command: Command) -> Result<Self, Failure> {
         let Started { process, stdin, stdout, stderr, guard } = Process::start(&mut command)?;
@@ -70,27 +78,30 @@ impl Peer {
         Ok(Self { process, stdin, stdout, current, copying_stderr, answered: 0, _guard: guard })
     }
 
+    /// Gives it a line with so many messages, and reads until `hear` has had the last answer.
     pub(super) async fn ask(
         &mut self,
         request: &[u8],
+        messages: u64,
         ctx: &Context,
         start_timeout: Duration,
-    ) -> Result<HandlerResult, Gone> {
+        hear: impl FnMut(Said) -> Heard,
+    ) -> Result<(), Gone> {
         *self.current.lock() = Current { attempt: Some(ctx.clone()), stderr: Captured::default() };
         let (process, mut printed) = (&*self.process, Captured::default());
         let mut writer = Writer { stdin: &mut self.stdin, request, written: 0 };
         let start_timeout = (self.answered == 0).then_some(start_timeout);
-        let (answer, stopped) = {
+        let (is_answered, stopped) = {
             // Both at once: a process may print while a large message is still on its way.
-            let mut read = pin!(read_answer(&mut self.stdout, process, Some(ctx), &mut printed));
+            let mut read = pin!(read_answers(&mut self.stdout, process, Some(ctx), &mut printed, hear));
             let first = tokio::select! {
                 biased;
                 () = writer.write(ctx, start_timeout) => Err(End::SlowStart),
-                answer = &mut read => Ok(answer),
+                is_answered = &mut read => Ok(is_answered),
                 () = async { ctx.cancellation().cancelled().await } => Err(End::CutOff),
             };
             match first {
-                Ok(answer) => (answer, None),
+                Ok(is_answered) => (is_answered, None),
                 // It may still finish the message, and say so.
                 Err(end) => {
                     let _pause = ctx.0.timer.pause();
@@ -98,12 +109,12 @@ impl Peer {
                 }
             }
         };
-        if let Some(answer) = answer {
+        if is_answered {
             // The rest of a half-written line would spoil the next one, so such a process is replaced.
             let is_usable = stopped.is_none() && writer.written == request.len();
-            self.answered = if is_usable { self.answered + 1 } else { u64::MAX };
+            self.answered = if is_usable { self.answered + messages } else { u64::MAX };
             self.current.lock().attempt = None;
-            return Ok(answer);
+            return Ok(());
         }
         let _pause = ctx.0.timer.pause();
         let end = match stopped {
@@ -125,7 +136,8 @@ impl Peer {
             process.stop().await;
         };
         let mut printed = Captured::default();
-        let read = timeout(3 * EXIT, read_answer(&mut stdout, &process, None, &mut printed));
+        let read =
+            timeout(3 * EXIT, read_answers(&mut stdout, &process, None, &mut printed, |_| Heard::Other));
         let _ = tokio::join!(end, read, copying_stderr);
     }
 }
@@ -166,13 +178,14 @@ impl Writer<'_> {
     }
 }
 
-/// Passes output through up to the attempt's answer. Returns `None` if the output ends first.
-async fn read_answer(
+/// Passes output through up to the last answer. Returns false if the output ends first.
+async fn read_answers(
     stdout: &mut BufReader<ChildStdout>,
     process: &Process,
     attempt: Option<&Context>,
     printed: &mut Captured,
-) -> Option<HandlerResult> {
+    mut hear: impl FnMut(Said) -> Heard,
+) -> bool {
     let mut line = Vec::with_capacity(128);
     loop {
         let mut limited = stdout.take(LONGEST_LINE);
@@ -182,17 +195,29 @@ async fn read_answer(
             () = async { process.ended().await; sleep(LAST_OUTPUT).await } => {}
         }
         if line.is_empty() {
-            return None;
+            return false;
         }
         let text = String::from_utf8_lossy(&line);
-        if let Some((start, outcome)) = attempt.and_then(|ctx| protocol::answer(&text, ctx.id())) {
+        let heard = protocol::said(&text).and_then(|(start, said)| {
+            let has_checkpoint = said.checkpoint().is_some();
+            match hear(said) {
+                // A checkpoint that comes too late is not passed on, since the output may go to a log.
+                Heard::Other => has_checkpoint.then_some((start, false)),
+                Heard::Part => Some((start, false)),
+                Heard::Last => Some((start, true)),
+            }
+        });
+        if let Some((start, is_last)) = heard {
             if start > 0 {
                 pass(&STDOUT, format!("{}\n", &text[..start]).as_bytes(), attempt).await;
             }
-            return Some(outcome);
+            if is_last {
+                return true;
+            }
+        } else {
+            printed.push(&line);
+            pass(&STDOUT, &line, attempt).await;
         }
-        printed.push(&line);
-        pass(&STDOUT, &line, attempt).await;
         line.clear();
     }
 }

@@ -2,45 +2,91 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
-use crate::handler::{Context, Failure, HandlerResult, Verb};
+use crate::handler::{Context, Failure, HandlerResult, Overrides, Verb};
 use crate::{Id, Message};
 
-pub(super) fn request(ctx: &Context) -> serde_json::Result<Vec<u8>> {
-    #[derive(Serialize)]
-    struct Request<'a> {
-        #[serde(flatten)]
-        message: &'a Message,
-        attempt: u32,
-        max_attempts: u32,
-    }
-    let mut line = Vec::with_capacity(512 + ctx.message().payload.len());
-    serde_json::to_writer(
-        &mut line,
-        &Request { message: ctx.message(), attempt: ctx.attempt(), max_attempts: ctx.max_attempts() },
-    )?;
-    line.push(b'\n');
-    Ok(line)
+#[derive(Serialize)]
+struct Request<'a> {
+    #[serde(flatten)]
+    message: &'a Message,
+    attempt: u32,
+    max_attempts: u32,
+    replays: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    checkpoint: Option<Box<RawValue>>,
+    /// One that is not JSON, which a Rust handler may have saved.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    checkpoint_base64: Option<String>,
 }
 
-/// Only `id` must have the right type: a slip in another field should not leave the attempt hanging.
+impl<'a> Request<'a> {
+    fn of(ctx: &'a Context) -> Self {
+        let saved = ctx.checkpoint();
+        let checkpoint = saved.as_ref().and_then(|saved| {
+            // In JSON, a line end can only be space between tokens.
+            let json = serde_json::from_slice::<&RawValue>(saved).ok()?;
+            RawValue::from_string(json.get().replace(['\n', '\r'], " ")).ok()
+        });
+        Self {
+            message: ctx.message(),
+            attempt: ctx.attempt(),
+            max_attempts: ctx.max_attempts(),
+            replays: ctx.replays(),
+            checkpoint_base64: saved
+                .filter(|_| checkpoint.is_none())
+                .map(|saved| BASE64_STANDARD.encode(saved)),
+            checkpoint,
+        }
+    }
+}
+
+pub(super) fn request(ctx: &Context) -> Vec<u8> {
+    line(&Request::of(ctx), 512 + ctx.message().payload.len())
+}
+
+/// The line of a bulk call.
+pub(super) fn requests(all: &[Context]) -> Vec<u8> {
+    let size = all.iter().map(|ctx| 512 + ctx.message().payload.len()).sum();
+    line(&Vec::from_iter(all.iter().map(Request::of)), size)
+}
+
+fn line(value: &impl Serialize, size: usize) -> Vec<u8> {
+    let mut line = Vec::with_capacity(size);
+    serde_json::to_writer(&mut line, value).expect("a request is always JSON");
+    line.push(b'\n');
+    line
+}
+
+/// An answer or a checkpoint. Only `id` must have the right type: a slip in another field should not
+/// leave the attempt hanging.
 #[derive(Deserialize)]
-struct Answer<'a> {
-    id: Id,
-    #[serde(borrow)]
-    outcome: &'a RawValue,
+pub(crate) struct Said<'a> {
+    pub(crate) id: Id,
+    #[serde(borrow, default, deserialize_with = "even_null")]
+    outcome: Option<&'a RawValue>,
+    #[serde(borrow, default, deserialize_with = "even_null")]
+    checkpoint: Option<&'a RawValue>,
     error: Option<&'a RawValue>,
     error_kind: Option<&'a RawValue>,
     after_ms: Option<&'a RawValue>,
+    delay_ms: Option<&'a RawValue>,
+    attempts: Option<&'a RawValue>,
+    stop: Option<&'a RawValue>,
 }
 
-/// If the line ends with the answer for `id`: where that starts, and what it says.
-pub(crate) fn answer(line: &str, id: Id) -> Option<(usize, HandlerResult)> {
+fn even_null<'de, D: Deserializer<'de>>(from: D) -> Result<Option<&'de RawValue>, D::Error> {
+    Deserialize::deserialize(from).map(Some)
+}
+
+/// If the line ends with an answer or a checkpoint: where that starts, and what it says.
+pub(crate) fn said(line: &str) -> Option<(usize, Said<'_>)> {
     let start = start_of_last_object(line.trim_end().as_bytes())?;
-    let answer = serde_json::from_str::<Answer>(&line[start..]).ok().filter(|answer| answer.id == id)?;
-    Some((start, answer.outcome()))
+    let said = serde_json::from_str::<Said>(&line[start..]).ok()?;
+    said.outcome.or(said.checkpoint).map(|_| (start, said))
 }
 
 /// It reads backwards, since trying each opening brace could take the square of the line's length.
@@ -60,16 +106,37 @@ fn start_of_last_object(line: &[u8]) -> Option<usize> {
     None
 }
 
-impl Answer<'_> {
-    fn outcome(self) -> HandlerResult {
-        // Python and JavaScript can write half a character, which is no Rust string.
-        let text = |value: Option<&RawValue>| {
-            value.map(|raw| {
-                serde_json::from_str(raw.get()).unwrap_or_else(|_| raw.get().trim_matches('"').to_owned())
-            })
-        };
-        let outcome = text(Some(self.outcome)).unwrap_or_default().to_ascii_lowercase();
-        let verb = match outcome.as_str() {
+fn text(value: Option<&RawValue>) -> Option<String> {
+    // Python and JavaScript can write half a character, which is no Rust string.
+    value
+        .map(|raw| serde_json::from_str(raw.get()).unwrap_or_else(|_| raw.get().trim_matches('"').to_owned()))
+}
+
+fn number(value: Option<&RawValue>) -> Option<f64> {
+    text(value)?.parse().ok()
+}
+
+fn millis(value: Option<&RawValue>) -> Option<Duration> {
+    number(value).map(|millis| Duration::from_millis(millis.ceil() as u64))
+}
+
+impl Said<'_> {
+    /// Its JSON, as it was written. `null` saves nothing.
+    pub(super) fn checkpoint(&self) -> Option<&str> {
+        self.checkpoint.map(RawValue::get).filter(|json| *json != "null")
+    }
+
+    pub(super) fn stops(&self) -> bool {
+        text(self.stop).is_some_and(|stop| stop == "true")
+    }
+
+    /// `None` if it is only a checkpoint.
+    pub(crate) fn outcome(&self) -> Option<HandlerResult> {
+        text(self.outcome).map(|outcome| self.result(&outcome.to_ascii_lowercase()))
+    }
+
+    fn result(&self, outcome: &str) -> HandlerResult {
+        let verb = match outcome {
             "done" => return Ok(()),
             "retry" => Verb::RETRY,
             "permanent" => Verb::PERMANENT,
@@ -88,8 +155,11 @@ impl Answer<'_> {
             text(self.error_kind).unwrap_or_else(|| "error".into()),
             text(self.error).unwrap_or_default(),
         );
-        Err(match text(self.after_ms).and_then(|after| after.parse::<f64>().ok()) {
-            Some(after) => failure.after(Duration::from_millis(after.ceil() as u64)),
+        let attempts =
+            number(self.attempts).filter(|attempts| *attempts >= 0.0).map(|attempts| attempts.ceil() as u32);
+        let failure = failure.overriding(Overrides { attempts, delay: millis(self.delay_ms) });
+        Err(match millis(self.after_ms) {
+            Some(after) => failure.after(after),
             None => failure,
         })
     }
@@ -101,7 +171,9 @@ mod tests {
 
     fn read(line: &str) -> Option<(usize, HandlerResult)> {
         let id = Id::generate();
-        answer(&line.replace("ID", &id.to_string()), id)
+        let line = line.replace("ID", &id.to_string());
+        let (start, said) = said(&line).filter(|(_, said)| said.id == id)?;
+        Some((start, said.outcome()?))
     }
 
     #[test]

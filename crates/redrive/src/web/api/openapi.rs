@@ -125,6 +125,8 @@ fn schemas() -> Value {
         ("headers", headers.clone()),
         ("payload?", text("Its exact bytes, if they are UTF-8")),
         ("payload_base64?", text("Its exact bytes otherwise")),
+        ("checkpoint?", text("The last that an attempt saved, if it is UTF-8")),
+        ("checkpoint_base64?", text("The checkpoint otherwise")),
         ("history", list(object([&attempt[..], &error].concat()))),
     ];
     let counts = ["waiting", "ready", "running", "dead", "done", "discarded", "retried", "died", "workers"]
