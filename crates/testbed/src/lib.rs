@@ -5,6 +5,7 @@
 mod brokers;
 mod clock;
 mod proxy;
+mod replicas;
 mod server;
 mod services;
 
@@ -17,6 +18,7 @@ use tempfile::TempDir;
 pub use self::brokers::{Rabbit, SqsEmulator, installed};
 pub use self::clock::{SteppedClock, step_clock};
 pub use self::proxy::Proxy;
+pub use self::replicas::Sentinel;
 use self::server::Server;
 
 /// The password of every server that has one.

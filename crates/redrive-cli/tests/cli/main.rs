@@ -2,6 +2,7 @@
 
 #[cfg(all(feature = "amqp", feature = "kafka", feature = "postgres", feature = "redis", feature = "sqs"))]
 mod brokers;
+mod causes;
 mod clock;
 mod config;
 mod confirming;
@@ -32,6 +33,8 @@ mod rig;
 #[cfg(all(feature = "postgres", feature = "redis"))]
 mod servers;
 mod sqlite_file;
+#[cfg(all(feature = "amqp", feature = "postgres", feature = "redis", feature = "web"))]
+mod symfony;
 #[cfg(all(feature = "postgres", feature = "redis"))]
 mod upgrades;
 #[cfg(all(feature = "postgres", feature = "redis"))]

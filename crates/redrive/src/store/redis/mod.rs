@@ -2,6 +2,7 @@
 
 mod codec;
 mod connection;
+mod durability;
 mod outbox;
 mod script;
 mod server;
