@@ -18,28 +18,41 @@ use Vortos\Messaging\Runtime\ConsumerRunner;
  */
 final class RunnerCopy
 {
+    /** The properties that are read or replaced. */
+    private const PARTS = [
+        'cache',
+        'consumerLocator',
+        'consumerRegistry',
+        'deadLetterWriter',
+        'handlerRegistry',
+        'hookRunner',
+        'logger',
+        'replaySecret',
+        'retryDecider',
+        'tracer',
+    ];
+
     public readonly ConsumerRunner $runner;
 
     public function __construct(private readonly ConsumerRunner $original)
     {
+        // Before the first message is read, so that the worker stops and spends no attempt.
+        foreach (self::PARTS as $name) {
+            if (!property_exists($original, $name)) {
+                throw new LogicException("this version of Vortos is not supported: its runner has no \${$name}");
+            }
+        }
         $this->runner = clone $original;
     }
 
     /** What the application's own runner has. */
     public function original(string $name): mixed
     {
-        return self::property($name)->getValue($this->original);
+        return (new ReflectionProperty(ConsumerRunner::class, $name))->getValue($this->original);
     }
 
     public function replace(string $name, object $collaborator): void
     {
-        self::property($name)->setValue($this->runner, $collaborator);
-    }
-
-    private static function property(string $name): ReflectionProperty
-    {
-        return property_exists(ConsumerRunner::class, $name)
-            ? new ReflectionProperty(ConsumerRunner::class, $name)
-            : throw new LogicException("this version of Vortos is not supported: its ConsumerRunner has no \${$name}");
+        (new ReflectionProperty(ConsumerRunner::class, $name))->setValue($this->runner, $collaborator);
     }
 }

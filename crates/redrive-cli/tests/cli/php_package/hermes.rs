@@ -108,6 +108,15 @@ fn after_a_shutdown_a_new_process_takes_the_next_message() {
 }
 
 #[test]
+fn tracy_gets_a_handlers_exception() {
+    let on = with(&[message("plain", "p", json!({ "a": 1 }))]);
+    on.write("tracy", "");
+    // Only the stand-in is turned on by that file.
+    assert_eq!(run(on.command("work --until-empty").env_remove("REDRIVE_TEST_VENDOR")).code, Some(0));
+    assert_eq!(on.read("tracy"), "exception: a is down\n");
+}
+
+#[test]
 fn a_payload_that_is_not_json_reaches_no_handler() {
     let on = application(SCRIPT, "");
     on.ok("send plain '{'");

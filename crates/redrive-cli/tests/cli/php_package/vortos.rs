@@ -176,3 +176,13 @@ fn the_config_has_each_kafka_consumer_and_no_password() {
     let output = run(on.command("work --check").env("KAFKA_PASSWORD", "a"));
     assert_eq!(output.code, Some(0), "{}", output.stderr);
 }
+
+#[test]
+#[ignore = "needs Symfony: run scripts/test"]
+fn the_package_that_the_manifest_names_adds_both_commands() {
+    let on = with(&[order("a", json!({}))]);
+    let console = format!("{PHP}/vortos-console.php");
+    assert_eq!(php(&on, &[&console, "redrive:config"]), ask(&on, &["config"]));
+    on.ok(&format!("work --pipe 'php {console} redrive:consume orders' --until-empty"));
+    assert_eq!(calls(&take_runs(&on)), ["charge a", "mail a"]);
+}

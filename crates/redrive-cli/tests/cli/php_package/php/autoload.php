@@ -5,8 +5,9 @@
 declare(strict_types=1);
 
 spl_autoload_register(static function (string $class): void {
-    if (str_starts_with($class, 'Redrive\\')) {
-        require __DIR__ . '/../../../../../../packages/php/src/' . strtr(substr($class, 8), '\\', '/') . '.php';
+    $file = __DIR__ . '/../../../../../../packages/php/src/' . strtr(substr($class, 8), '\\', '/') . '.php';
+    if (str_starts_with($class, 'Redrive\\') && is_file($file)) {
+        require $file;
     }
 });
 if (getenv('REDRIVE_TEST_VENDOR')) {

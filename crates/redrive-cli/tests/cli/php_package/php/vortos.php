@@ -249,6 +249,7 @@ match ($argv[1]) {
     'library' => print($isReal ? 'real' : 'stand-in'),
     'sign' => print(hash_hmac('sha256', $argv[2], 'secret')),
     'config' => print((new \Redrive\Vortos\Config($consumers, $transports))->toml()),
+    'none' => null,
     'own' => $runner->run('orders'),
     default => (new \Redrive\Vortos\Consumer($runner))->run($argv[1]),
 };
