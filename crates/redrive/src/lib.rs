@@ -35,6 +35,7 @@
         feature = "redis",
         feature = "command",
         feature = "amqp",
+        feature = "doctrine",
         feature = "kafka",
         feature = "sqs",
         feature = "web"

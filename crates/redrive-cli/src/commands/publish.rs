@@ -2,12 +2,16 @@
 
 use anyhow::{Result, anyhow};
 use redrive::NewMessage;
-use redrive::broker::{Destination, Format};
+use redrive::broker::{Destination, Format, with_database};
 use serde_json::json;
 
 use super::App;
 use crate::input::Spool;
 use crate::output::{counted, progress};
+
+pub(super) fn broker_url(url: &str, database: Option<&str>) -> String {
+    database.map_or_else(|| url.into(), |database| with_database(url, database))
+}
 
 pub(super) fn destination(url: &str, format: Option<Format>) -> Result<Destination> {
     Ok(format.map_or_else(|| Destination::new(url), |format| Destination::with_format(url, format))?)

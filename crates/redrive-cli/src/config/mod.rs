@@ -102,6 +102,7 @@ pub(crate) struct Schedule {
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Source {
     pub(crate) url: Option<String>,
+    pub(crate) database: Option<String>,
     pub(crate) format: Option<Format>,
     pub(crate) queue: Option<String>,
     #[serde(rename = "type")]

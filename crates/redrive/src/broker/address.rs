@@ -1,6 +1,8 @@
 //! A broker's URL. Kafka's lists several hosts, which no URL library reads.
 
-use percent_encoding::percent_decode_str;
+use std::time::Duration;
+
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use crate::error::{Error, Result, require};
 
@@ -16,6 +18,17 @@ pub(super) struct Address {
 
 pub(super) fn decode(text: &str) -> String {
     percent_decode_str(text).decode_utf8_lossy().into()
+}
+
+/// Adds to a `doctrine://` URL the database that it stands for, in place of the variable `DATABASE_URL`.
+///
+/// ```
+/// let url = redrive::broker::with_database("doctrine://default?queue_name=async", "mysql://app@db/shop");
+/// let source = redrive::broker::Source::new("async", url);
+/// ```
+pub fn with_database(url: &str, database: &str) -> String {
+    let separator = if url.contains('?') { '&' } else { '?' };
+    format!("{}{separator}database={}", url.trim(), utf8_percent_encode(database, NON_ALPHANUMERIC))
 }
 
 /// How Kafka's providers start a host in a bootstrap list, and the `security.protocol` that each stands for.
@@ -112,6 +125,36 @@ impl Address {
         let invalid = || Error::Invalid(format!("the option {option} must be a number from 1 to 65535"));
         let parse = |text: String| text.parse().ok().filter(|number| *number > 0).ok_or_else(invalid);
         self.take(option).map(parse).transpose()
+    }
+
+    /// True or false, in the ways that PHP's programs take them.
+    pub(super) fn take_switch(&mut self, option: &str) -> Result<Option<bool>> {
+        match self.take(option).map(|value| value.to_ascii_lowercase()).as_deref() {
+            None => Ok(None),
+            Some("1" | "true" | "on" | "yes") => Ok(Some(true)),
+            Some("" | "0" | "false" | "off" | "no") => Ok(Some(false)),
+            Some(_) => Err(Error::Invalid(format!("the option {option} must be true or false"))),
+        }
+    }
+
+    pub(super) fn take_count(&mut self, option: &str) -> Result<Option<u32>> {
+        let invalid = |_| Error::Invalid(format!("the option {option} must be a whole number"));
+        self.take(option).map(|text| text.parse().map_err(invalid)).transpose()
+    }
+
+    pub(super) fn take_seconds(&mut self, option: &str) -> Result<Option<Duration>> {
+        Ok(self.take_count(option)?.map(|seconds| Duration::from_secs(seconds.into())))
+    }
+
+    /// Drops options that only tune another program's client, and those nested in them, such as `delay[name]`.
+    pub(super) fn ignore(&mut self, options: &[&str]) {
+        self.options.retain(|(name, _)| !options.contains(&name.split('[').next().unwrap_or_default()));
+    }
+
+    /// Makes this the user and password. The user may be empty.
+    pub(super) fn set_login(&mut self, user: &str, password: &str) {
+        let [user, password] = [user, password].map(|part| utf8_percent_encode(part, NON_ALPHANUMERIC));
+        self.login = Some(format!("{user}:{password}"));
     }
 
     /// The content of the file that an option names. Other programs may have other names for the option.

@@ -125,10 +125,15 @@ pub(super) fn open(
     }
     #[cfg(feature = "sqs")]
     super::sqs::read_queue_url(&mut address);
+    #[cfg(feature = "doctrine")]
+    let in_url =
+        in_url.or_else(|| (address.scheme == "doctrine").then(|| super::doctrine::default_format(&address)));
     let (format, origin) = (format.or(in_url).unwrap_or_default(), address.origin());
     let broker: Result<Arc<dyn Broker>> = match address.scheme.as_str() {
         #[cfg(feature = "amqp")]
-        "amqp" | "amqps" => Ok(Arc::new(super::amqp::Amqp::new(address, role)?)),
+        "amqp" | "amqps" => Ok(Arc::new(super::amqp::Amqp::new(address, format, role)?)),
+        #[cfg(feature = "doctrine")]
+        "doctrine" => Ok(Arc::new(super::doctrine::Doctrine::new(address, format, role)?)),
         #[cfg(feature = "kafka")]
         "kafka" => Ok(Arc::new(super::kafka::Kafka::new(address, role)?)),
         #[cfg(feature = "sqs")]
@@ -140,7 +145,7 @@ pub(super) fn open(
         _ => {
             let _ = role;
             Err(Error::Invalid(
-                "the broker URL is not one that this build knows; write amqp://HOST?queue=QUEUE, kafka://HOST/TOPIC, sqs://QUEUE_NAME or redis://HOST?key=KEY".into(),
+                "the broker URL is not one that this build knows; write amqp://HOST?queue=QUEUE, kafka://HOST/TOPIC, sqs://QUEUE_NAME, redis://HOST?key=KEY or doctrine://default?queue_name=NAME".into(),
             ))
         }
     };

@@ -1,4 +1,4 @@
-//! RabbitMQ, Kafka, SQS and Redis, as [`Source`]s of messages and as [`Destination`]s.
+//! RabbitMQ, Kafka, SQS, Redis and Doctrine's tables, as [`Source`]s of messages and as [`Destination`]s.
 //!
 //! A broker is nothing more than that. A source reads a batch, stores it, and only then acknowledges
 //! it, so retries, order and dead letters are the store's, whatever the broker can do.
@@ -14,12 +14,14 @@
 //! # Ok(()) }
 //! ```
 //!
-//! Each broker is a feature: `amqp`, `kafka`, `sqs` and `redis`.
+//! Each broker is a feature: `amqp`, `doctrine`, `kafka`, `sqs` and `redis`.
 
 mod address;
 #[cfg(feature = "amqp")]
 mod amqp;
 mod destination;
+#[cfg(feature = "doctrine")]
+mod doctrine;
 mod driver;
 mod format;
 #[cfg(any(fuzzing, all(test, feature = "command")))]
@@ -35,6 +37,7 @@ mod source;
 #[cfg(feature = "sqs")]
 mod sqs;
 
+pub use self::address::with_database;
 pub use self::destination::Destination;
 pub(crate) use self::driver::Refusal;
 pub use self::format::Format;

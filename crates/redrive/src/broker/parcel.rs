@@ -26,6 +26,9 @@ pub(super) struct Parcel {
     pub(super) notes: Vec<(String, String)>,
     /// Inbound: where it lies in a log.
     pub(super) position: Option<Position>,
+    /// Inbound: when it failed and whose it was, if it lies in another system's table of failures.
+    pub(super) failed_at: Option<Micros>,
+    pub(super) source: Option<String>,
     /// Inbound: why the driver could not read it.
     pub(super) flaw: Option<&'static str>,
 }
@@ -77,6 +80,13 @@ impl Parcel {
     pub(super) fn size(&self) -> usize {
         let headers: usize = self.all_headers().map(|(name, value)| name.len() + value.len()).sum();
         self.body.len() + headers + self.group.as_ref().map_or(0, Vec::len)
+    }
+
+    /// Takes its headers from a JSON object. A value that is not a string stays JSON.
+    pub(super) fn set_headers(&mut self, json: &serde_json::Value) {
+        let text = |value: &serde_json::Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
+        let headers = json.as_object().into_iter().flatten();
+        self.headers = headers.map(|(name, value)| (name.clone(), text(value))).collect();
     }
 
     pub(super) fn note(&self, name: &str) -> Option<&str> {

@@ -9,7 +9,7 @@ use redrive::dead::{Canary, Replay, Replayed};
 use redrive::spelling::values::{PerTime, Set, Span};
 
 use super::{App, NONE};
-use crate::commands::publish::destination;
+use crate::commands::publish::{broker_url, destination};
 use crate::input;
 use crate::output::{busy, counted, gist, note, number, progress, time};
 use crate::select::Action;
@@ -37,9 +37,12 @@ pub(crate) struct Args {
     /// Publish the letters to this broker instead, and delete each once it is confirmed
     #[arg(long, value_name = "BROKER_URL", conflicts_with_all = ["canary", "payload_file"])]
     to: Option<String>,
-    /// How to lay them out for the broker: raw, hermes, symfony or vortos [default: raw]
+    /// How to lay them out for the broker: raw, hermes, symfony or vortos [default: raw; symfony for doctrine://]
     #[arg(long, requires = "to")]
     format: Option<Format>,
+    /// The database of a doctrine:// URL [default: the variable DATABASE_URL]
+    #[arg(long, value_name = "URL", requires = "to")]
+    database: Option<String>,
     #[command(flatten)]
     action: Action,
 }
@@ -47,7 +50,12 @@ pub(crate) struct Args {
 pub(super) async fn run(app: &mut App, args: Args) -> Result<()> {
     let (filter, dry_run) = (args.action.filter()?, args.action.dry_run);
     let options = (Replay::new().set(args.rate.map(|rate| rate.0), Replay::rate))
-        .set(args.to.map(|url| destination(&url, args.format)).transpose()?, Replay::to)
+        .set(
+            args.to
+                .map(|url| destination(&broker_url(&url, args.database.as_deref()), args.format))
+                .transpose()?,
+            Replay::to,
+        )
         .set(args.canary.map(usize::from), Replay::canary)
         .set(args.canary_timeout.map(|timeout| timeout.0), Replay::canary_timeout)
         .set(args.past_limit.then_some(()), |options, ()| options.past_limit())

@@ -14,6 +14,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::App;
+use crate::commands::publish::broker_url;
 use crate::input::{Content, Spool};
 use crate::output::{counted, number, progress};
 use crate::select::Filters;
@@ -79,12 +80,15 @@ pub(crate) struct ImportArgs {
     /// An export; - is stdin. Letters that the store already has are left out
     #[arg(required_unless_present = "from", conflicts_with = "from")]
     file: Option<PathBuf>,
-    /// Move in everything from this broker's queue, topic or key
+    /// Move in everything from this broker's queue, topic, key or table
     #[arg(long, value_name = "BROKER_URL")]
     from: Option<String>,
-    /// How the broker's messages are laid out: raw, hermes, symfony or vortos [default: raw]
+    /// How the broker's messages are laid out: raw, hermes, symfony or vortos [default: raw; symfony for doctrine://]
     #[arg(long, conflicts_with = "file")]
     format: Option<Format>,
+    /// The database of a doctrine:// URL [default: the variable DATABASE_URL]
+    #[arg(long, value_name = "URL", conflicts_with = "file")]
+    database: Option<String>,
     /// The queue that they go to [default: default]
     #[arg(long, conflicts_with = "file")]
     queue: Option<String>,
@@ -98,7 +102,7 @@ pub(super) async fn import(app: &mut App, args: ImportArgs) -> Result<()> {
         None => import_file(app, &args.file.unwrap_or_default()).await?,
         Some(url) => {
             app.require_named_store()?;
-            let source = Source::new("import", url)
+            let source = Source::new("import", broker_url(&url, args.database.as_deref()))
                 .set(args.format, Source::format)
                 .set(args.queue, Source::queue)
                 .set(args.type_name, Source::type_name);

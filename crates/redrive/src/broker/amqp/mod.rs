@@ -1,6 +1,7 @@
 //! RabbitMQ.
 
 mod consume;
+mod dsn;
 mod frames;
 mod inbox;
 mod inspect;
@@ -23,7 +24,9 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, timeout};
 
+use self::dsn::Topology;
 use self::inbox::Inbox;
+use super::Format;
 use super::address::Address;
 use super::driver::{Bookmarks, Broker, CONNECT_TIMEOUT, Refusal, Role, Subscription};
 use super::notes;
@@ -39,6 +42,8 @@ pub(super) struct Amqp {
     declare: Option<String>,
     exchange: ShortString,
     routing_key: Option<ShortString>,
+    /// What a DSN of Messenger's says of the exchange and its queues.
+    topology: Option<Topology>,
     /// Taken out while in use, so that a publish that is cut off leaves no replies for the next.
     publisher: Mutex<Option<(Connection, Channel)>>,
     /// Set once the queue is known to be one that a source can read.
@@ -71,7 +76,8 @@ fn explain(error: lapin::Error) -> Error {
 }
 
 impl Amqp {
-    pub(super) fn new(mut address: Address, role: Role) -> Result<Self> {
+    pub(super) fn new(mut address: Address, format: Format, role: Role) -> Result<Self> {
+        let topology = Topology::read(&mut address, format, role)?;
         let mut name = |option| {
             let name = address.take(option).map(ShortString::try_new).transpose();
             name.map_err(|_| Error::Invalid(format!("the URL's {option} is over 255 bytes")))
@@ -107,6 +113,7 @@ impl Amqp {
             declare,
             exchange,
             routing_key,
+            topology,
             publisher: Mutex::default(),
             is_suitable: OnceCell::new(),
         })
@@ -117,6 +124,9 @@ impl Amqp {
         let connect = async {
             let connection = transport::connect(self.uri.clone(), self.tls.clone(), inbox).await?;
             self.declare(&connection).await?;
+            if let Some(topology) = &self.topology {
+                topology.set_up(&connection).await?;
+            }
             let channel = connection.create_channel().await?;
             Ok((connection, channel))
         };
@@ -144,24 +154,27 @@ impl Amqp {
         }
     }
 
-    fn routing_key(&self, parcel: &Parcel) -> ShortString {
+    /// The exchange and the routing key.
+    fn route(&self, parcel: &Parcel) -> (ShortString, ShortString) {
+        let topology = self.topology.as_ref();
+        // As with Messenger's own retries: other queues on the exchange have had the message.
+        if let Some(queue) =
+            topology.and_then(Topology::only_queue).filter(|_| parcel.note(notes::REPLAYS).is_some())
+        {
+            return (ShortString::default(), queue.clone());
+        }
         let own =
             parcel.headers.get(properties::ROUTING_KEY).map(String::as_str).or(parcel.note(notes::TYPE));
-        self.routing_key.clone().or_else(|| ShortString::try_new(own?).ok()).unwrap_or_default()
+        let key = self.routing_key.clone().or_else(|| ShortString::try_new(own?).ok());
+        (self.exchange.clone(), key.or_else(|| topology?.default_routing_key.clone()).unwrap_or_default())
     }
 
     /// An unroutable message is confirmed too, and `mandatory` has it returned first.
     async fn send(&self, channel: &Channel, parcels: &[Parcel]) -> lapin::Result<Vec<Result<(), Refusal>>> {
         let options = BasicPublishOptions { mandatory: true, immediate: false };
         let publish = parcels.iter().map(|parcel| {
-            let properties = properties::write(parcel);
-            channel.basic_publish(
-                self.exchange.clone(),
-                self.routing_key(parcel),
-                options,
-                &parcel.body,
-                properties,
-            )
+            let (properties, (exchange, routing_key)) = (properties::write(parcel), self.route(parcel));
+            channel.basic_publish(exchange, routing_key, options, &parcel.body, properties)
         });
         // Each is written in the order in which it is first polled.
         let confirms = futures_util::future::try_join_all(publish).await?;

@@ -7,7 +7,7 @@ mod read;
 mod symfony;
 #[cfg(test)]
 mod tests;
-mod vortos;
+pub(super) mod vortos;
 mod write;
 
 use std::str::FromStr;

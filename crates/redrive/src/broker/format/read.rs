@@ -52,7 +52,8 @@ impl Reading {
         self.failed_at = self
             .header(notes::FAILED_AT)
             .and_then(|time| time.parse().ok())
-            .map(jiff::Timestamp::as_microsecond);
+            .map(jiff::Timestamp::as_microsecond)
+            .or(self.failed_at);
         self.message.headers.retain(|name, _| !notes::FAILURE.contains(&name.as_str()));
         failure
     }
@@ -89,7 +90,19 @@ impl Reading {
 impl Format {
     /// Reading never fails: what cannot be read comes back whole, with its flaw.
     pub(in crate::broker) fn read(self, parcel: Parcel, fields: &Fields, now: Micros) -> Reading {
-        let Parcel { body, mut headers, mut exact, id, group, priority, sent_at, flaw, .. } = parcel;
+        let Parcel {
+            body,
+            mut headers,
+            mut exact,
+            id,
+            group,
+            priority,
+            sent_at,
+            failed_at,
+            source,
+            flaw,
+            ..
+        } = parcel;
         let [sender_id, replays, noted_type, key, order_key, _] =
             [notes::ID, notes::REPLAYS, notes::TYPE, notes::KEY, notes::ORDER_KEY, notes::EXACT]
                 .map(|name| headers.remove(name).filter(|value| !value.is_empty()));
@@ -107,6 +120,7 @@ impl Format {
             order_key,
             priority,
             sent_at: timestamp(sent_at.unwrap_or(now)),
+            source,
             headers,
             payload: body.clone(),
             ..Message::default()
@@ -118,7 +132,7 @@ impl Format {
             replays: replays.and_then(|replays| replays.parse().ok()).unwrap_or(0),
             identity: identity.unwrap_or_default(),
             flaw: None,
-            failed_at: None,
+            failed_at,
         };
         let read = match self {
             _ if flaw.is_some() => flaw.map_or(Ok(()), Err),

@@ -4,13 +4,13 @@ use super::{Flaw, Reading, require_json};
 use crate::Message;
 use crate::broker::parcel::Parcel;
 
-const TYPE: &str = "payload_type";
+pub(in crate::broker) const TYPE: &str = "payload_type";
 /// In earlier versions.
-const OLD_TYPE: &str = "event_class";
+pub(in crate::broker) const OLD_TYPE: &str = "event_class";
 const KEY: &str = "event_id";
 const REPLAYS: &str = "x-vortos-global-replays";
 /// Vortos replays an event once for each handler that failed it.
-const TARGET: &str = "x-vortos-target-handler";
+pub(in crate::broker) const TARGET: &str = "x-vortos-target-handler";
 pub(super) const FAILURE: &str = "x-vortos-failure-reason";
 
 const NOT_JSON: Flaw = "the body is not JSON, which a Vortos event is";

@@ -1,5 +1,6 @@
 //! Redis as a broker: Hermes's sets, or with a group or any other format Messenger's stream.
 
+mod dsn;
 mod set;
 pub(super) mod stream;
 mod url;
@@ -11,6 +12,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use redis::cmd;
 
+use self::dsn::StreamOptions;
 use super::Format;
 use super::address::Address;
 use super::driver::{Bookmarks, Broker, Refusal, Role, Subscription};
@@ -40,10 +42,12 @@ pub(super) struct Redis {
     group: Option<String>,
     /// Whether messages are taken before they are due.
     takes_all: bool,
+    options: StreamOptions,
 }
 
 impl Redis {
     pub(super) fn new(mut address: Address, format: Format, role: Role) -> Result<Self> {
+        let options = dsn::read(&mut address, format)?;
         let [key, schedule, group] = ["key", "schedule", "group"].map(|option| address.take(option));
         let server = Arc::new(url::read_server(address)?);
         let (key, schedule, group) = match format {
@@ -64,6 +68,7 @@ impl Redis {
             schedule: schedule.filter(|schedule| !schedule.is_empty()),
             group,
             takes_all: role == Role::Import,
+            options,
         })
     }
 
@@ -108,7 +113,12 @@ impl Redis {
                 add.arg("ZADD").arg(schedule).arg((due as f64 / 1e6 * per_second).ceil() as i64)
             }
             (_, _, None) => add.arg("SADD").arg(&self.key),
-            (_, _, Some(_)) => add.arg("XADD").arg(&self.key).arg("*").arg(stream::FIELD),
+            (_, _, Some(_)) => add
+                .arg("XADD")
+                .arg(&self.key)
+                .arg(self.options.max_entries.map(|most| ("MAXLEN", "~", most)))
+                .arg("*")
+                .arg(stream::FIELD),
         }
         .arg(&member[..]);
         Ok(add)

@@ -13,12 +13,14 @@ use redis::cmd;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
+use tracing::warn;
 
 use super::{POLL, Redis, read_script};
 use crate::Result;
 use crate::broker::driver::Subscription;
 use crate::broker::notes;
 use crate::broker::parcel::{Parcel, digest};
+use crate::limits::BATCH_COUNT;
 
 pub(super) const PER_SECOND: f64 = 1000.0;
 pub(super) const FIELD: &str = "message";
@@ -26,8 +28,8 @@ const CONSUMER: &str = "redrive";
 
 /// How often it looks for entries that were read and never acknowledged.
 const SWEEP: Duration = Duration::from_secs(5);
-/// Messenger's own `redeliver_timeout`, in milliseconds: until then one of its workers may be on the entry.
-const ABANDONED_AFTER: u64 = 3_600_000;
+/// How long a consumer of Messenger's that may still be running gets to finish its entry.
+const HANDOVER: Duration = Duration::from_secs(3);
 
 /// Moves what is due into the stream, as Messenger does, where other groups must see it too.
 const SHARE: &str = "for at = 2, #ARGV do if redis.call('ZSCORE', KEYS[1], ARGV[at]) then redis.call('XADD', KEYS[2], '*', ARGV[1], ARGV[at]) redis.call('ZREM', KEYS[1], ARGV[at]) end end";
@@ -62,13 +64,7 @@ pub(in crate::broker) fn unwrap(id: String, entry: Bytes) -> Parcel {
     let mut parcel = Parcel { id: Some(id), ..Parcel::default() };
     match serde_json::from_slice(json) {
         Ok(Wrapper { body, headers }) => {
-            let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
-            parcel.headers = headers
-                .as_object()
-                .into_iter()
-                .flatten()
-                .map(|(name, value)| (name.clone(), text(value)))
-                .collect();
+            parcel.set_headers(&headers);
             parcel.body = body.into();
         }
         Err(_) => {
@@ -89,18 +85,47 @@ pub(super) struct Streaming {
     scheduled: Vec<Bytes>,
     /// When a sweep last found nothing.
     swept: Option<Instant>,
+    has_warned: bool,
 }
 
 impl Streaming {
     pub(super) async fn start(redis: Redis, group: String) -> Result<Self> {
-        let mut create = cmd("XGROUP");
-        match redis
-            .server
-            .query::<()>(create.arg("CREATE").arg(&redis.key).arg(&group).arg(0).arg("MKSTREAM"))
-            .await
-        {
-            Err(error) if !error.to_string().contains("BUSYGROUP") => Err(error),
-            _ => Ok(Self { redis, group, ids: Vec::new(), scheduled: Vec::new(), swept: None }),
+        if redis.options.creates_group {
+            let mut create = cmd("XGROUP");
+            create.arg("CREATE").arg(&redis.key).arg(&group).arg(0).arg("MKSTREAM");
+            if let Err(error) = redis.server.query::<()>(&create).await
+                && !error.to_string().contains("BUSYGROUP")
+            {
+                return Err(error);
+            }
+        }
+        let streaming =
+            Self { redis, group, ids: Vec::new(), scheduled: Vec::new(), swept: None, has_warned: false };
+        streaming.take_over().await.map(|()| streaming)
+    }
+
+    /// The id, consumer, idle milliseconds and deliveries of entries that were read and not acknowledged.
+    async fn pending(&self, most: usize, consumer: Option<&str>) -> Result<Vec<(String, String, u64, u64)>> {
+        let mut list = cmd("XPENDING");
+        list.arg(&self.redis.key).arg(&self.group).arg("-").arg("+").arg(most).arg(consumer);
+        self.redis.server.query(&list).await
+    }
+
+    /// Takes what the DSN's consumer left pending, as `messenger:consume` does when it starts under that name.
+    async fn take_over(&self) -> Result<()> {
+        let Some(consumer) = self.redis.options.consumer.as_deref().filter(|name| *name != CONSUMER) else {
+            return Ok(());
+        };
+        loop {
+            let pending = self.pending(BATCH_COUNT, Some(consumer)).await?;
+            let Some(idle) = pending.iter().map(|(_, _, idle, _)| *idle).min() else { return Ok(()) };
+            sleep(HANDOVER.saturating_sub(Duration::from_millis(idle))).await;
+            let (mut claim, ids) = (cmd("XCLAIM"), Vec::from_iter(pending.iter().map(|(id, ..)| id)));
+            claim.arg(&self.redis.key).arg(&self.group).arg(CONSUMER).arg(0).arg(ids).arg("JUSTID");
+            self.redis.server.query::<()>(&claim).await?;
+            if pending.len() < BATCH_COUNT {
+                return Ok(());
+            }
         }
     }
 
@@ -140,8 +165,9 @@ impl Streaming {
     }
 
     async fn sweep(&mut self, most: usize) -> Result<Vec<Entry>> {
-        let mut claim = cmd("XAUTOCLAIM");
-        claim.arg(&self.redis.key).arg(&self.group).arg(CONSUMER).arg(ABANDONED_AFTER).arg(0).arg("JUSTID");
+        let (mut claim, abandoned) =
+            (cmd("XAUTOCLAIM"), self.redis.options.redeliver_timeout.as_millis() as u64);
+        claim.arg(&self.redis.key).arg(&self.group).arg(CONSUMER).arg(abandoned).arg(0).arg("JUSTID");
         self.redis.server.query::<()>(&claim).await?;
         let entries = self.entries(self.ids.last().map_or("0", String::as_str), most).await?;
         if entries.is_empty() {
@@ -192,7 +218,7 @@ impl Subscription for Streaming {
         let (ids, redis) = (take(&mut self.ids), &self.redis);
         if !ids.is_empty() {
             // Another group may not have read them.
-            if !self.is_shared().await? {
+            if redis.options.deletes && !self.is_shared().await? {
                 redis.server.query::<()>(cmd("XDEL").arg(&redis.key).arg(&ids)).await?;
             }
             redis.server.query::<()>(cmd("XACK").arg(&redis.key).arg(&self.group).arg(&ids)).await?;
@@ -202,6 +228,16 @@ impl Subscription for Streaming {
 
     async fn is_empty(&mut self) -> Result<bool> {
         self.swept = None;
-        Ok(!self.redis.has_schedule().await? && self.entries("0", 1).await?.is_empty())
+        let holder = self.pending(1, None).await?.pop().map(|(_, consumer, ..)| consumer);
+        let other = holder.as_deref().filter(|consumer| *consumer != CONSUMER);
+        if other.is_some() && !std::mem::replace(&mut self.has_warned, true) {
+            warn!(
+                stream = self.redis.key,
+                consumer = other,
+                "another consumer has read an entry; it is left to that until redeliver_timeout has passed"
+            );
+        }
+        let is_settled = holder.is_none() || other.is_some() && self.redis.takes_all;
+        Ok(is_settled && !self.redis.has_schedule().await?)
     }
 }

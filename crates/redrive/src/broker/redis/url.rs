@@ -5,7 +5,7 @@ use crate::error::{Error, Result, require};
 use crate::store::RedisServer;
 
 pub(super) fn read_server(mut address: Address) -> Result<RedisServer> {
-    let cacert = address.take_file(&["cacert", "ssl_ca_certs"])?;
+    let cacert = address.take_file(&["cacert", "ssl_ca_certs", "ssl[cafile]"])?;
     let by_scheme = ["rediss", "valkeys"].contains(&address.scheme.as_str());
     let is_tls = match address.take("ssl").map(|ssl| ssl.to_ascii_lowercase().parse()) {
         None => by_scheme,
@@ -26,10 +26,12 @@ pub(super) fn read_server(mut address: Address) -> Result<RedisServer> {
     if let Some(number) = address.take("db") {
         address.path = format!("/{number}");
     }
-    address.finish("key, schedule, group, db, cacert, ssl_cert_reqs")?;
+    address.finish(
+        "key, schedule, group, db, cacert, ssl_cert_reqs, and Messenger's but for those of Sentinel",
+    )?;
     require!(
         address.path.bytes().skip(1).all(|byte| byte.is_ascii_digit()),
-        "the URL's path is the number of the database; give the stream or set as ?key=KEY"
+        "the URL's path is the number of the database; give the stream or set as ?key=KEY, or the format symfony for a DSN of Messenger's"
     );
     RedisServer::for_broker(&(address.base() + fragment), cacert)
 }

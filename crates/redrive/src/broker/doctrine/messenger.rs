@@ -1,0 +1,196 @@
+//! Messenger's table. Its consumers claim a row by setting `delivered_at`, and so does Redrive.
+//!
+//! Redrive's claim is the time in UTC, some 5,000 years on. So Messenger, in whatever zone, never takes back a
+//! row that may already be in the store, and the next reader can tell which rows a killed one left.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use jiff::tz::{Offset, TimeZone};
+use jiff::{SignedDuration, Timestamp};
+use tokio::time::Instant;
+use tracing::warn;
+
+use super::database::{Connection, Fault, Row, safe_id};
+use super::poll::{Batch, Layout, pick};
+use super::zone::{self, Zone};
+use super::{Table, parcel};
+use crate::broker::parcel::Parcel;
+
+const CLAIM_AHEAD: SignedDuration = SignedDuration::from_hours(5000 * 365 * 24);
+/// All of Redrive's claims lie between these. On MySQL, Messenger marks a finished row with the year 9999.
+const CLAIMS: (&str, &str) = ("'6000-01-01 00:00:00'", "'9000-01-01 00:00:00'");
+/// After this long, a claim of Redrive's is taken over even by a reader that has not just started.
+const CLAIM_LIFE: SignedDuration = SignedDuration::from_secs(60);
+
+pub(super) struct Queue {
+    table: Arc<Table>,
+    zone: Zone,
+    /// It has just started, and takes up what the reader before it had claimed.
+    is_recovering: bool,
+    /// When to look next for rows that have no delay and yet seem not to be due. No index finds them.
+    scan_at: Instant,
+    has_warned: bool,
+}
+
+fn claim_at(time: Timestamp) -> String {
+    zone::literal(Offset::UTC.to_datetime(time).saturating_add(CLAIM_AHEAD))
+}
+
+impl Queue {
+    pub(super) fn new(table: Arc<Table>) -> Self {
+        let zone = Zone::new(table.zone.clone(), TimeZone::system());
+        Self { table, zone, is_recovering: true, scan_at: Instant::now(), has_warned: false }
+    }
+
+    async fn watch_zone(&mut self, db: &mut Connection) -> Result<(), Fault> {
+        let (id, created, available) = (db.text("id"), db.time("created_at"), db.time("available_at"));
+        let sql = format!(
+            "SELECT {id}, {created}, {available} FROM {} m ORDER BY m.id DESC LIMIT 1",
+            self.table.name
+        );
+        // A row that was due before it was created is one of Redrive's own, in UTC.
+        let row = db.query(sql, Vec::new()).await?.pop().filter(|row| row[1] <= row[2]);
+        let newest = row.and_then(|row| str::from_utf8(&row[0]).ok()?.parse().ok().zip(zone::parse(&row[1])));
+        self.zone.observe(newest, Timestamp::now());
+        Ok(())
+    }
+
+    /// The condition that a row can be taken. Its parameter is the queue's name.
+    fn is_available(&self, now: Timestamp, scans: bool) -> String {
+        let abandoned = self.zone.write(now, -(self.table.redeliver_timeout.as_secs() as i64));
+        let last_claim = if self.is_recovering { CLAIMS.1.into() } else { claim_at(now - CLAIM_LIFE) };
+        let is_free = format!(
+            "queue_name = ? AND (delivered_at IS NULL OR delivered_at < {abandoned} \
+             OR delivered_at BETWEEN {} AND {last_claim})",
+            CLAIMS.0
+        );
+        let or_undelayed = if scans { " OR available_at <= created_at" } else { "" };
+        match self.table.is_import {
+            true => is_free,
+            false => format!("{is_free} AND (available_at <= {}{or_undelayed})", self.zone.write(now, 0)),
+        }
+    }
+
+    /// Claims those of the rows that a consumer has not taken since they were picked.
+    async fn claim(
+        &self,
+        db: &mut Connection,
+        ids: &[String],
+        condition: &str,
+    ) -> Result<HashMap<String, Row>, Fault> {
+        let table = db.by_id(&self.table.name);
+        let sql = format!(
+            "SELECT {}, body, {}, {}, {} FROM {table} WHERE {} AND {condition} {}",
+            db.text("id"),
+            db.text("headers"),
+            db.time("created_at"),
+            db.time("delivered_at"),
+            db.has_id(ids),
+            db.for_update(),
+        );
+        db.begin(true).await?;
+        let rows = db.query(sql, vec![self.table.queue_name.clone()]).await?;
+        let ids: Vec<_> = rows.iter().map(|row| safe_id(&row[0])).collect::<Result<_, _>>()?;
+        if !ids.is_empty() {
+            let claim = claim_at(Timestamp::now());
+            db.query(
+                format!("UPDATE {table} SET delivered_at = {claim} WHERE {}", db.has_id(&ids)),
+                Vec::new(),
+            )
+            .await?;
+        }
+        db.commit().await?;
+        Ok(ids.into_iter().zip(rows).collect())
+    }
+
+    fn read(&self, id: &str, mut row: Row, now: Timestamp) -> Parcel {
+        let (body, headers, created) = (std::mem::take(&mut row[1]), &row[2], &row[3]);
+        let sent_at = self.zone.read(created, now).map(Timestamp::as_microsecond);
+        Parcel {
+            // A table that is emptied or made anew uses its ids again.
+            id: Some(format!("{id}@{}", String::from_utf8_lossy(created).replace(' ', "T"))),
+            sent_at,
+            failed_at: sent_at,
+            ..parcel(body, headers)
+        }
+    }
+
+    async fn has_row(&self, db: &mut Connection, condition: &str) -> Result<bool, Fault> {
+        let sql = format!("SELECT {} FROM {} WHERE {condition} LIMIT 1", db.text("id"), self.table.name);
+        db.begin(false).await?;
+        let rows = db.query(sql, vec![self.table.queue_name.clone()]).await?;
+        db.commit().await.map(|()| !rows.is_empty())
+    }
+}
+
+#[async_trait]
+impl Layout for Queue {
+    async fn take(&mut self, db: &mut Connection, most: usize, holds_some: bool) -> Result<Batch, Fault> {
+        // It could not tell its own claims from those that it is taking up.
+        if self.is_recovering && holds_some {
+            return Ok(Vec::new());
+        }
+        let began = Instant::now();
+        db.begin(false).await?;
+        if !self.zone.is_named() {
+            self.watch_zone(db).await?;
+        }
+        let (now, scans) = (Timestamp::now(), began >= self.scan_at);
+        let (condition, queue) = (self.is_available(now, scans), vec![self.table.queue_name.clone()]);
+        let ids = pick(db, (&self.table.name, "body"), (&condition, queue), "available_at", most).await?;
+        db.commit().await?;
+        if scans && ids.len() < most {
+            self.scan_at = began + (50 * began.elapsed()).max(Duration::from_secs(1));
+        }
+        let mut rows = if ids.is_empty() { HashMap::new() } else { self.claim(db, &ids, &condition).await? };
+        self.is_recovering &= rows.values().any(|row| !row[4].is_empty());
+        let read = |id: String| rows.remove(&id).map(|row| (id.clone(), self.read(&id, row, now)));
+        Ok(ids.into_iter().filter_map(read).collect())
+    }
+
+    async fn is_empty(&mut self, db: &mut Connection) -> Result<bool, Fault> {
+        let (first, last) = CLAIMS;
+        let is_waiting =
+            format!("queue_name = ? AND (delivered_at IS NULL OR delivered_at BETWEEN {first} AND {last})");
+        if self.has_row(db, &is_waiting).await? {
+            return Ok(false);
+        }
+        let is_held = self.has_row(db, &format!("queue_name = ? AND delivered_at < {first}")).await?;
+        if is_held && !std::mem::replace(&mut self.has_warned, true) {
+            warn!(
+                table = self.table.name,
+                "a consumer of Messenger's has claimed a row; it is left to that until redeliver_timeout has passed"
+            );
+        }
+        Ok(!is_held || self.table.is_import)
+    }
+}
+
+pub(super) async fn insert(db: &mut Connection, table: &Table, parcels: &[Parcel]) -> Result<(), Fault> {
+    let (now, zone) = (Timestamp::now(), Zone::new(table.zone.clone(), TimeZone::UTC));
+    // With no zone named, a row that has no delay is made due in every zone.
+    let at_once = if zone.is_named() { 0 } else { *zone::OFFSETS.start() };
+    let (mut rows, mut parameters) = (Vec::new(), Vec::new());
+    for parcel in parcels {
+        // The column has whole seconds, so a due time is rounded up.
+        let delay = parcel.due.map_or(at_once, |due| (due + 999_999) / 1_000_000 - now.as_second());
+        rows.push(format!("(?, ?, ?, {}, {})", zone.write(now, 0), zone.write(now, delay)));
+        let headers = serde_json::json!(parcel.all_headers().collect::<BTreeMap<_, _>>()).to_string();
+        parameters.extend([String::from_utf8_lossy(&parcel.body).into(), headers, table.queue_name.clone()]);
+    }
+    if rows.is_empty() {
+        return Ok(());
+    }
+    let columns = "body, headers, queue_name, created_at, available_at";
+    db.begin(true).await?;
+    db.query(format!("INSERT INTO {} ({columns}) VALUES {}", table.name, rows.join(", ")), parameters)
+        .await?;
+    // Messenger's consumers wait for it there, and look by themselves only once a minute.
+    if matches!(db, Connection::Postgres(_)) {
+        db.query("SELECT pg_notify(?, ?)".into(), vec![table.name.clone(), table.queue_name.clone()]).await?;
+    }
+    db.commit().await
+}
