@@ -10,6 +10,10 @@ use crate::broker::parcel::Parcel;
 use crate::store::Due;
 use crate::time::{Micros, timestamp};
 
+/// Headers with the envelope's exact times, which Hermes's handlers can ask for.
+const CREATED: &str = "hermes-created";
+const EXECUTE_AT: &str = "hermes-execute-at";
+
 #[derive(Serialize, Deserialize)]
 struct Envelope<'a> {
     #[serde(borrow)]
@@ -60,9 +64,11 @@ pub(super) fn read(reading: &mut Reading) -> Result<(), Flaw> {
     message.payload = inner.payload.map_or("null".into(), |raw| body.slice_ref(raw.get().as_bytes()));
     if let Ok(Some(created)) = number(&inner.created) {
         message.sent_at = timestamp(micros(created));
+        message.headers.insert(CREATED.into(), Value::from(created).to_string());
     }
     // Run now, it could be years early.
     let due = number(&inner.execute_at).map_err(|()| "its execute_at is not a time in seconds")?;
+    message.headers.extend(due.map(|due| (EXECUTE_AT.into(), Value::from(due).to_string())));
     reading.due = due.map_or(Due::NOW, |due| Due::At(micros(due)));
     reading.replays = reading.replays.max(number(&redrive_replays).ok().flatten().unwrap_or(0.0) as u32);
     reading.attempts = number(&inner.retries).ok().flatten().unwrap_or(0.0) as u32;
@@ -79,11 +85,13 @@ pub(super) fn write(parcel: &mut Parcel, message: &Message, replays: u32) -> Res
     if payload.is_some_and(|payload| !payload.get().starts_with(['{', '['])) {
         return Err(FLAW);
     }
+    parcel.headers.remove(EXECUTE_AT);
+    let created = parcel.headers.remove(CREATED).and_then(|created| created.parse::<f64>().ok());
     let seconds = |time: Micros| Value::from(time as f64 / 1e6);
     let inner = Inner {
         id: parcel.id.clone().unwrap_or_default(),
         type_name: message.type_name.clone(),
-        created: seconds(message.sent_at.as_microsecond()),
+        created: created.map_or_else(|| seconds(message.sent_at.as_microsecond()), Value::from),
         payload,
         execute_at: parcel.due.map(seconds).unwrap_or_default(),
         retries: 0.into(),
