@@ -27,6 +27,7 @@ mod limits;
     feature = "web"
 ))]
 mod manual;
+mod php_package;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod processes;
@@ -34,6 +35,8 @@ mod rig;
 #[cfg(all(feature = "postgres", feature = "redis"))]
 mod servers;
 mod sqlite_file;
+#[cfg(all(feature = "amqp", feature = "postgres", feature = "redis", feature = "web"))]
+mod symfony;
 #[cfg(all(feature = "postgres", feature = "redis"))]
 mod upgrades;
 #[cfg(all(feature = "postgres", feature = "redis"))]
