@@ -2,7 +2,9 @@
 
 #[cfg(all(feature = "amqp", feature = "kafka", feature = "postgres", feature = "redis", feature = "sqs"))]
 mod brokers;
+mod bulk;
 mod causes;
+mod checkpoints;
 mod clock;
 mod config;
 mod confirming;

@@ -3,6 +3,7 @@ use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
 use crate::Reason;
+use crate::handler::Overrides;
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -36,6 +37,21 @@ fn presets_give_their_systems_values() {
     let draws: std::collections::BTreeSet<_> =
         (0..1000).map(|seed| wait(&Retry::preset(Preset::Hermes), 2, seed)).collect();
     assert!(draws.into_iter().eq((1..=30).map(|draw| SECOND * (16 + 2 * draw))));
+}
+
+#[test]
+fn an_answer_overrides_the_attempts_and_the_wait_but_not_the_deadline() {
+    let retry = Retry::default().attempts(2).max_delay(SECOND).deadline(100 * SECOND);
+    let after = |attempt, attempts, delay: u32| {
+        let failure = Failure::from("down").overriding(Overrides { attempts, delay: Some(delay * SECOND) });
+        decide(&retry, attempt, Duration::ZERO, &failure, 0)
+    };
+    assert_eq!(after(1, None, 0), Decision::Retry(Duration::ZERO));
+    assert_eq!(after(2, None, 0), Decision::Dead(Reason::Exhausted));
+    assert_eq!(after(1, Some(1), 0), Decision::Dead(Reason::Exhausted));
+    assert_eq!(after(2, Some(3), 50), Decision::Retry(50 * SECOND));
+    assert_eq!(after(u32::MAX, Some(0), 50), Decision::Retry(50 * SECOND));
+    assert_eq!(after(2, Some(0), 101), Decision::Dead(Reason::Expired));
 }
 
 #[test]

@@ -8,6 +8,8 @@ use crate::*;
 redrive_testbed::on_every_store!(async:
     fails_twice_waits_longer_each_time_then_succeeds,
     each_outcome_has_its_end,
+    middleware_runs_around_each_message_of_a_bulk_call,
+    a_checkpoint_is_any_bytes_and_is_only_for_its_handler,
     a_veto_sees_an_error_however_it_is_wrapped,
     a_handler_that_is_added_changes_no_id_that_has_run,
     messages_that_fail_together_fall_due_apart,
@@ -30,6 +32,49 @@ async fn fails_twice_waits_longer_each_time_then_succeeds(on: &TestStore) {
     assert_eq!(runs.map(|ctx| (ctx.id(), ctx.attempt())), [(id, 1), (id, 2), (id, 3)]);
     let times = runs.times();
     assert!(times[1] - times[0] >= ms(200) && times[2] - times[1] >= ms(400));
+}
+
+async fn a_checkpoint_is_any_bytes_and_is_only_for_its_handler(on: &TestStore) {
+    let (client, runs) = (connect(on).await, Runs::default());
+    let id = client.send(Job(1)).await.unwrap().id;
+    let saves = runs.handler(|_, ctx| {
+        ctx.save_checkpoint([&ctx.checkpoint().unwrap_or_default()[..], b"\xff"].concat())?;
+        Ok(ctx.save_checkpoint(vec![0; limits::CHECKPOINT + 1])?)
+    });
+    client
+        .worker()
+        .handle(saves.retry(quickly(5)))
+        .max_messages(2)
+        .run_until(std::future::pending::<()>())
+        .await
+        .unwrap();
+    let found = serde_json::to_value(client.find(id).await.unwrap()).unwrap();
+    assert_eq!(found["checkpoint_base64"], "//8=");
+
+    let others = Runs::default();
+    let other = |name| others.handler(|_, _| Ok(())).name(name);
+    drain(client.worker().handle(other("a")).handle(other("b"))).await;
+    assert_eq!(others.map(Context::checkpoint), [None, None]);
+}
+
+/// One that lets a single attempt in at a time must not leave the call waiting for the others.
+async fn middleware_runs_around_each_message_of_a_bulk_call(on: &TestStore) {
+    let client = connect(on).await;
+    client.send_all((0..4).map(message)).await.unwrap();
+    let script = r#"import json, sys
+for line in sys.stdin:
+    for m in json.loads(line): print(json.dumps({"id": m["id"], "outcome": "done"}), flush=True)"#;
+    let pipe = redrive::handler::Pipe::new(format!("python3 -c '{script}'")).bulk(4, Duration::ZERO);
+    let turn = Arc::new(tokio::sync::Mutex::new(()));
+    let worker = client.worker().handle(pipe).middleware(move |ctx, next| {
+        let turn = turn.clone();
+        async move {
+            let _turn = turn.lock().await;
+            if ctx.message().payload == "2" { Err(Failure::discard("unwanted")) } else { next.run().await }
+        }
+    });
+    let summary = drain(worker).await;
+    assert_eq!((summary.done, summary.discarded, summary.retried), (3, 1, 0));
 }
 
 async fn each_outcome_has_its_end(on: &TestStore) {
