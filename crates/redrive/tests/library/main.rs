@@ -1,5 +1,7 @@
 //! The library as an application uses it, on every store and the real clock.
 
+#[cfg(feature = "command")]
+mod bulk;
 mod dead;
 mod flow;
 mod harness;

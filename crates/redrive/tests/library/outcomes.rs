@@ -8,7 +8,6 @@ use crate::*;
 redrive_testbed::on_every_store!(async:
     fails_twice_waits_longer_each_time_then_succeeds,
     each_outcome_has_its_end,
-    middleware_runs_around_each_message_of_a_bulk_call,
     a_checkpoint_is_any_bytes_and_is_only_for_its_handler,
     a_veto_sees_an_error_however_it_is_wrapped,
     a_handler_that_is_added_changes_no_id_that_has_run,
@@ -55,26 +54,6 @@ async fn a_checkpoint_is_any_bytes_and_is_only_for_its_handler(on: &TestStore) {
     let other = |name| others.handler(|_, _| Ok(())).name(name);
     drain(client.worker().handle(other("a")).handle(other("b"))).await;
     assert_eq!(others.map(Context::checkpoint), [None, None]);
-}
-
-/// One that lets a single attempt in at a time must not leave the call waiting for the others.
-async fn middleware_runs_around_each_message_of_a_bulk_call(on: &TestStore) {
-    let client = connect(on).await;
-    client.send_all((0..4).map(message)).await.unwrap();
-    let script = r#"import json, sys
-for line in sys.stdin:
-    for m in json.loads(line): print(json.dumps({"id": m["id"], "outcome": "done"}), flush=True)"#;
-    let pipe = redrive::handler::Pipe::new(format!("python3 -c '{script}'")).bulk(4, Duration::ZERO);
-    let turn = Arc::new(tokio::sync::Mutex::new(()));
-    let worker = client.worker().handle(pipe).middleware(move |ctx, next| {
-        let turn = turn.clone();
-        async move {
-            let _turn = turn.lock().await;
-            if ctx.message().payload == "2" { Err(Failure::discard("unwanted")) } else { next.run().await }
-        }
-    });
-    let summary = drain(worker).await;
-    assert_eq!((summary.done, summary.discarded, summary.retried), (3, 1, 0));
 }
 
 async fn each_outcome_has_its_end(on: &TestStore) {
