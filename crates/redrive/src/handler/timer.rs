@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::time::Duration;
 
+use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, sleep, sleep_until};
 
 pub(crate) struct Timer {
@@ -55,7 +56,12 @@ impl Timer {
             + self.paused_for()
     }
 
+    /// A process that prints without end uses up its task's turn each time, which must not keep this from firing.
     pub(crate) async fn expired(&self) {
+        unconstrained(self.run_out()).await;
+    }
+
+    async fn run_out(&self) {
         loop {
             sleep_until(self.deadline()).await;
             if self.is_paused() {

@@ -31,7 +31,7 @@ fn a_stalled_reader_stops_nothing(on: &TestStore) {
 #[test]
 fn a_timeout_fires_while_nothing_is_read() {
     let on = TestStore::sqlite();
-    for kind in ["exec", "pipe"] {
+    for kind in ["exec", "pipe", "bulk 2 --pipe"] {
         on.ok("send job");
         let (_unread, stalled) = std::io::pipe().unwrap();
         let mut command =
@@ -41,7 +41,7 @@ fn a_timeout_fires_while_nothing_is_read() {
         });
         assert_eq!(worker.exit_code(), Some(0));
     }
-    assert_eq!(on.lines("dead list").iter().filter(|letter| letter["error_kind"] == "timeout").count(), 2);
+    assert_eq!(on.lines("dead list").iter().filter(|letter| letter["error_kind"] == "timeout").count(), 3);
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::collections::{HashMap, VecDeque};
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use tokio::task::coop::unconstrained;
 
 use super::peer::{End, Gone, Heard, Peer};
 use super::protocol::{self, Said};
@@ -121,7 +122,8 @@ impl Pool {
         let gone = tokio::select! {
             biased;
             asked = peer.ask(&request, count, &whole, self.start_timeout(&whole), hear) => asked.err(),
-            never = cut_off => never,
+            // As for the timer, endless output must not starve it.
+            never = unconstrained(cut_off) => never,
         };
         let mut unanswered: Vec<_> = waiting.into_values().map(|(member, _)| member).collect();
         unanswered.sort_by_key(|member| member.place);

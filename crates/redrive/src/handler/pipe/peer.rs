@@ -219,6 +219,8 @@ async fn read_answers(
             pass(&STDOUT, &line, attempt).await;
         }
         line.clear();
+        // Lines that are already buffered are read without a pause.
+        tokio::task::coop::consume_budget().await;
     }
 }
 
