@@ -32,6 +32,8 @@ fn a_process_that_ends_at_its_limit_spends_no_attempt() {
         edit_config(&app, "redrive:consume", "redrive:consume --limit 2");
         let totals = app.json("work --until-empty");
         assert_eq!([&totals["done"], &totals["retried"], &totals["dead"]], [8, 0, 0]);
+        let ids = app.read("ids");
+        assert!(ids.lines().filter(|line| line.starts_with("row")).is_sorted(), "{ids}");
         let journal = app.journal();
         assert_eq!(journal["worker"].iter().filter(|line| *line == "started on async").count(), 2);
         let calls = calls(journal);

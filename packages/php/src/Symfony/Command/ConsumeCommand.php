@@ -72,7 +72,7 @@ final class ConsumeCommand extends ConsumeMessagesCommand
         $input->setOption('sleep', 0);
         // The output is only a banner, which would come with every new process. Logs go their own way.
         $code = parent::execute($input, new NullOutput());
-        $receiver->close();
+        $receiver->answerUnsettled();
         return $code;
     }
 }

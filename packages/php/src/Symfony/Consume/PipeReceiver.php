@@ -105,16 +105,6 @@ final class PipeReceiver implements ReceiverInterface, EventSubscriberInterface
         return $this->deliveries[$stamp->id ?? $this->latest->message->id ?? ''] ?? null;
     }
 
-    /** Answers for what the worker has left when it stops. That spends no attempt. */
-    public function close(): void
-    {
-        $this->answerUnsettled();
-        foreach (array_reverse($this->unstarted) as $message) {
-            $this->pipe->answer($message, Outcome::Snooze, afterMs: 0);
-        }
-        $this->unstarted = [];
-    }
-
     private function readCall(): bool
     {
         // No call comes until this one is answered. Finding nothing makes the worker flush its batch handlers.
@@ -169,7 +159,11 @@ final class PipeReceiver implements ReceiverInterface, EventSubscriberInterface
         );
     }
 
-    private function answerUnsettled(): void
+    /**
+     * Answers for what the worker was given and has not settled. If it stops in the middle of a call, the rest gets no
+     * answer: Redrive gives that to the next process, in order and with no attempt spent.
+     */
+    public function answerUnsettled(): void
     {
         foreach ($this->deliveries as $delivery) {
             if ($delivery->failure !== null) {
