@@ -19,11 +19,13 @@ fn names_variables_and_holds_no_secret() {
             "mail.slow": {"dsn": "redis://127.0.0.1:1/mail?group=ours", "retry_strategy": retry,
                 "options": {"auth": "%env(AUTH)%", "group": "overridden"}},
             "rabbit": "amqp://app:%env(base64:FILED)%@127.0.0.1:1/%%2f/jobs",
-            "other": "beanstalkd://hunter-five@127.0.0.1:1",
+            "two": {"dsn": "amqp://127.0.0.1:1", "options": {"queues": {"a": null, "b": {"binding_keys": ["b.*"]}}}},
+                "other": "beanstalkd://hunter-five@127.0.0.1:1",
         }}));
         let config = app.configure();
         assert!(!config.contains("hunter") && !config.contains("aHVud"), "{config}");
         for line in [
+            r#"url = "amqp://127.0.0.1:1?queues[a]=&queues[b][binding_keys][0]=b.%2A&queue=b""#,
             r#"store = "${DATABASE_URL}""#,
             r#"env = { DATABASE_URL = "${DATABASE_URL}" }"#,
             r#"url = "redis://127.0.0.1:1/mail?group=ours&auth=${ENCODED_AUTH}""#,

@@ -41,7 +41,7 @@ final class ConfigFile
         $this->defaultStore();
         foreach ($this->settings['transports'] as $transport) {
             if (in_array($this->scheme($transport), self::SOURCES, true)) {
-                $this->source($transport);
+                $this->sources($transport);
             }
         }
         return $this->variables->named();
@@ -103,23 +103,34 @@ final class ConfigFile
             'retry' => $this->retry($transport['retry']),
             'bulk' => $transport['hasBatches'] ? '{ size = 1000, wait = "100ms" }' : null,
         ];
-        $source = $isDirect ? [] : $this->source($transport) + ['queue' => self::quote($queue)];
-        return self::table('sources', $name, $source) . $concurrency . self::table('handlers', $name, $handler);
+        $sources = '';
+        foreach ($isDirect ? [] : $this->sources($transport) as $suffix => $source) {
+            $sources .= self::table('sources', $name . $suffix, $source + ['queue' => self::quote($queue)]);
+        }
+        return $sources . $concurrency . self::table('handlers', $name, $handler);
     }
 
     /**
      * @param TransportSettings $transport
-     * @return array<string, ?string>
+     * @return array<string, array<string, ?string>> By what follows the transport's name in each one's name.
      */
-    private function source(array $transport): array
+    private function sources(array $transport): array
     {
         $isDoctrine = $this->scheme($transport) === 'doctrine';
-        return [
-            'url' => self::quote($this->urls->transport($transport['dsn'], $transport['options'])),
+        $source = fn (array $more): array => [
+            'url' => self::quote($this->urls->transport($transport['dsn'], $transport['options'] + $more)),
             'database' => $isDoctrine ? self::quote($this->urls->connection($this->connection($transport))) : null,
-            // Only the application's serializer knows what its bodies and headers mean.
-            'format' => $transport['hasOwnSerializer'] ? '"raw"' : '"symfony"',
+            'format' => '"symfony"',
+            // With a type to fall back on, the source takes bodies that Messenger's serializers would not write.
+            'type' => $transport['hasOwnSerializer'] ? '"message"' : null,
         ];
+        // An AMQP transport may have several queues, and a source reads one.
+        $queues = (array) ($transport['options']['queues'] ?? []) + (array) ($this->query($transport)['queues'] ?? []);
+        $sources = [];
+        foreach (array_keys($queues) as $queue) {
+            $sources['-' . (count($sources) + 1)] = $source(['queue' => $queue]);
+        }
+        return count($sources) > 1 ? $sources : ['' => $source([])];
     }
 
     /** @param ?list<int|float|string> $strategy */
@@ -192,11 +203,20 @@ final class ConfigFile
     /** @param TransportSettings $transport */
     private function option(array $transport, string $name): ?string
     {
+        /** @var ?scalar $value */
+        $value = $this->query($transport)[$name] ?? $transport['options'][$name] ?? null;
+        return $value === null ? null : $this->variables->value((string) $value);
+    }
+
+    /**
+     * @param TransportSettings $transport
+     * @return array<array-key, mixed>
+     */
+    private function query(array $transport): array
+    {
         $query = [];
         parse_str((string) parse_url($this->variables->value($transport['dsn']), PHP_URL_QUERY), $query);
-        /** @var ?scalar $value */
-        $value = $query[$name] ?? $transport['options'][$name] ?? null;
-        return $value === null ? null : $this->variables->value((string) $value);
+        return $query;
     }
 
     /** This very script, from the project's folder. */

@@ -19,7 +19,7 @@ final class Urls
     {
     }
 
-    /** @param array<string, mixed> $options Where the DSN has an option too, Messenger takes that one. */
+    /** @param array<array-key, mixed> $options Where the DSN has an option too, Messenger takes that one. */
     public function transport(string $dsn, array $options): string
     {
         $value = $this->variables->value($dsn);
