@@ -142,6 +142,8 @@ impl Format {
             Self::Raw if exact.null => Err("its value is null"),
             Self::Raw => Ok(()),
             Self::Hermes => hermes::read(&mut reading),
+            // An application's own serializer may write any body, and no header.
+            Self::Symfony if fields.type_name.is_some() => symfony::read(&mut reading).or(Ok(())),
             Self::Symfony => symfony::read(&mut reading),
             Self::Vortos => vortos::read(&mut reading),
         };

@@ -125,9 +125,10 @@ final class ConfigFile
             'type' => $transport['hasOwnSerializer'] ? '"message"' : null,
         ];
         // An AMQP transport may have several queues, and a source reads one.
-        $queues = (array) ($transport['options']['queues'] ?? []) + (array) ($this->query($transport)['queues'] ?? []);
+        /** @var array{queues?: array<array-key, mixed>} $options */
+        $options = array_replace_recursive($transport['options'], $this->query($transport));
         $sources = [];
-        foreach (array_keys($queues) as $queue) {
+        foreach (array_keys($options['queues'] ?? []) as $queue) {
             $sources['-' . (count($sources) + 1)] = $source(['queue' => $queue]);
         }
         return count($sources) > 1 ? $sources : ['' => $source([])];
