@@ -35,7 +35,7 @@ mod rig;
 #[cfg(all(feature = "postgres", feature = "redis"))]
 mod servers;
 mod sqlite_file;
-#[cfg(all(feature = "amqp", feature = "postgres", feature = "redis", feature = "web"))]
+#[cfg(all(feature = "amqp", feature = "doctrine", feature = "postgres", feature = "redis", feature = "web"))]
 mod symfony;
 #[cfg(all(feature = "postgres", feature = "redis"))]
 mod upgrades;
