@@ -66,6 +66,7 @@ impl Pair {
 
         redrive.configure();
         // Batches are only equal if all their messages are there from the start, as they were for Messenger.
+        redrive.ok("migrate");
         redrive.ok("pause reports");
         let worker = redrive.start("work");
         until(|| redrive.lines("list --queue reports").len() == REPORTS.len());

@@ -35,6 +35,7 @@ impl App {
         let files = TestStore::sqlite();
         std::fs::create_dir(files.folder().join("bin")).unwrap();
         files.write("bin/console", format!("<?php require '{root}/tests/cli/symfony/app/console.php';"));
+        files.write("composer.json", "{}");
         let broker = dsn.split(':').next().unwrap();
         let prefix = files.folder().file_name().unwrap().to_str().unwrap().trim_start_matches('.');
         files.write(
