@@ -18,8 +18,11 @@ pub(crate) struct Filters {
     #[arg(long)]
     key: Option<String>,
     /// This queue
-    #[arg(long, alias = "transport")]
+    #[arg(long)]
     queue: Option<String>,
+    /// From the source of this name, or in the queue of this name
+    #[arg(long, value_name = "NAME")]
+    transport: Option<String>,
     /// This type
     #[arg(long = "type", alias = "event-class", value_name = "TYPE")]
     type_name: Option<String>,
@@ -63,6 +66,7 @@ impl Filters {
             flags.reason,
             flags.search,
         );
+        filter.transport = flags.transport;
         (filter.failed_from, filter.failed_to) =
             (flags.failed_from.map(|time| time.0), flags.failed_to.map(|time| time.0));
         (filter.replayed, filter.latest, filter.limit) = (flags.replayed, flags.latest, flags.limit);

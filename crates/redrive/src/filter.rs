@@ -5,6 +5,7 @@ use std::fmt;
 
 use jiff::Timestamp;
 
+use crate::broker::Envelope;
 use crate::dead::{self, Letter};
 use crate::error::{Result, require};
 use crate::limits::{self, check_name};
@@ -28,6 +29,8 @@ pub struct Filter {
     pub key: Option<String>,
     /// The queue.
     pub queue: Option<String>,
+    /// The name of the source that it came from, or of its queue.
+    pub transport: Option<String>,
     /// The message type.
     pub type_name: Option<String>,
     /// The handler's name.
@@ -114,11 +117,10 @@ impl<'a> Subject<'a> {
             .flatten()
             .chain([type_name])
             .chain(headers.values());
-        self.error
-            .into_iter()
-            .chain(names.map(String::as_str))
-            .chain([&*payload])
-            .any(|field| field.to_lowercase().contains(&text))
+        let holds = |field: &str| field.to_lowercase().contains(&text);
+        self.error.into_iter().chain(names.map(String::as_str)).chain([&*payload]).any(holds)
+            || Envelope::read(&self.message.payload)
+                .is_some_and(|envelope| holds(&envelope.unescaped()) || holds(&envelope.describe()))
     }
 }
 
@@ -134,7 +136,7 @@ impl Filter {
         self
     }
 
-    setters!(key: impl Into<String>, queue: impl Into<String>, type_name: impl Into<String>, handler: impl Into<String>);
+    setters!(key: impl Into<String>, queue: impl Into<String>, transport: impl Into<String>, type_name: impl Into<String>, handler: impl Into<String>);
     setters!(cause: impl Into<String>, reason: Reason, search: impl Into<String>, failed_from: Timestamp, failed_to: Timestamp, sent_to: Timestamp, limit: u64);
 
     /// Sets [`latest`](#structfield.latest).
@@ -156,6 +158,7 @@ impl Filter {
         for (what, name) in [
             ("key", &self.key),
             ("queue", &self.queue),
+            ("transport", &self.transport),
             ("type", &self.type_name),
             ("handler", &self.handler),
         ] {
@@ -226,6 +229,9 @@ impl Filter {
             subject.reason,
         ) && self.sent_to.is_none_or(|last| subject.message.sent_at <= last)
             && (!self.replayed || subject.reason.is_some())
+            && self.transport.as_ref().is_none_or(|name| {
+                subject.message.source.as_ref() == Some(name) || subject.message.queue == *name
+            })
             && (self.key.is_none() || self.key == subject.message.key)
             && (self.failed_from.or(self.failed_to).is_none() || subject.failed_at.is_some_and(in_period))
             && self.search.as_deref().is_none_or(|text| subject.holds_text(text))
@@ -238,6 +244,7 @@ impl fmt::Display for Filter {
         let time = |time: Option<Timestamp>| time.map(|time| format!("{time:.3}"));
         let parts = [
             ("queue", self.queue.clone()),
+            ("transport", self.transport.clone()),
             ("type", self.type_name.clone()),
             ("handler", self.handler.clone()),
             ("cause", self.cause.clone()),

@@ -4,6 +4,7 @@
 
 mod brokers;
 mod clock;
+mod databases;
 mod proxy;
 mod replicas;
 mod server;

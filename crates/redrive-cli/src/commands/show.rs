@@ -98,6 +98,8 @@ fn indented(text: &str, by: usize) -> String {
 }
 
 fn payload(bytes: &[u8]) -> String {
+    let decoded = crate::output::php(bytes);
+    let bytes = decoded.as_ref().map_or(bytes, String::as_bytes);
     let (shown, rest) = bytes.split_at(bytes.len().min(SHOWN));
     let text = crate::output::bytes(shown);
     match rest.len() {

@@ -1,6 +1,13 @@
 //! The real binary, on every store.
 
-#[cfg(all(feature = "amqp", feature = "kafka", feature = "postgres", feature = "redis", feature = "sqs"))]
+#[cfg(all(
+    feature = "amqp",
+    feature = "doctrine",
+    feature = "kafka",
+    feature = "postgres",
+    feature = "redis",
+    feature = "sqs"
+))]
 mod brokers;
 mod causes;
 mod clock;

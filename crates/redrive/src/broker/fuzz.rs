@@ -29,6 +29,10 @@ pub fn wire(data: &[u8]) {
             reading.take_failure();
         }
     }
+    // Random bytes would hardly ever start as an envelope does.
+    let head = br#"O:36:\"Symfony\\Component\\Messenger\\Envelope\":2:{s:7:\"message\";"#;
+    let shown = crate::spelling::show::php(&[head, data].concat()).unwrap();
+    assert!(shown.len() < 8 << 20 && !shown.contains(|c: char| c.is_control() && c != '\n'));
     #[cfg(feature = "redis")]
     {
         use super::redis::stream::{unwrap, wrap};

@@ -41,6 +41,6 @@ pub use self::address::with_database;
 pub use self::destination::Destination;
 pub(crate) use self::driver::Refusal;
 pub use self::format::Format;
-pub(crate) use self::format::notes;
+pub(crate) use self::format::{Envelope, notes, other_type, vortos};
 pub(crate) use self::intake::{Intake, Purpose, Turn};
 pub use self::source::Source;

@@ -1,5 +1,7 @@
 //! A source's settings.
 
+use std::collections::BTreeMap;
+
 use super::Format;
 use super::format::Fields;
 use crate::DEFAULT_QUEUE;
@@ -15,6 +17,8 @@ pub struct Source {
     pub(super) url: String,
     pub(super) format: Option<Format>,
     pub(super) queue: String,
+    /// The queue for the imported letters of each transport.
+    pub(super) transports: BTreeMap<String, String>,
     pub(super) fields: Fields,
     pub(super) types: Vec<String>,
     pub(super) starts_latest: bool,
@@ -24,14 +28,16 @@ pub struct Source {
 }
 
 impl Source {
-    /// A source at `amqp://HOST/VHOST?queue=QUEUE`, `kafka://HOST/TOPIC?group=GROUP`, `sqs://QUEUE` or
-    /// `redis://HOST?key=KEY`, for the default queue. Its messages and logs show its name.
+    /// A source at `amqp://HOST/VHOST?queue=QUEUE`, `kafka://HOST/TOPIC?group=GROUP`, `sqs://QUEUE`,
+    /// `redis://HOST?key=KEY` or a DSN of Symfony Messenger's, for the default queue.
+    /// Its messages and logs show its name.
     pub fn new(name: impl Into<String>, url: impl Into<String>) -> Self {
         Self {
             name: name.into(),
             url: url.into(),
             format: None,
             queue: DEFAULT_QUEUE.into(),
+            transports: BTreeMap::new(),
             fields: Fields::default(),
             types: Vec::new(),
             starts_latest: false,
@@ -49,6 +55,12 @@ impl Source {
     /// Sets the queue that it fills.
     pub fn queue(self, queue: impl Into<String>) -> Self {
         Self { queue: queue.into(), ..self }
+    }
+
+    /// For an import: letters that failed on this transport of Messenger's, or consumer of Vortos's, go to this queue.
+    pub fn queue_for(mut self, transport: impl Into<String>, queue: impl Into<String>) -> Self {
+        self.transports.insert(transport.into(), queue.into());
+        self
     }
 
     /// Sets the type of messages that name none. The default is `message`.

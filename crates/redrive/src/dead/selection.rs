@@ -61,7 +61,8 @@ impl Client {
             for group in groups.groups {
                 let label = Label::read(group.id, &group.label);
                 let spots = named.as_mut().map(|named| named.remove(&group.id).unwrap_or_default());
-                let must_read = label.is_none() || spots.is_some() || filter.search.is_some();
+                let by_source = filter.transport.as_deref().is_some_and(|name| name != &*queue);
+                let must_read = label.is_none() || spots.is_some() || filter.search.is_some() || by_source;
                 let part =
                     Part { queue: queue.clone(), group, label, serial: groups.serial, spots, must_read };
                 let matches = |label: &Label| {

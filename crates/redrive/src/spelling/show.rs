@@ -71,6 +71,11 @@ pub fn span(span: Duration) -> String {
     }
 }
 
+/// The properties and stamps of a Messenger envelope that PHP serialized, if the payload is one.
+pub fn php(payload: &[u8]) -> Option<String> {
+    crate::broker::Envelope::read(payload).map(|envelope| envelope.describe())
+}
+
 /// Bytes as text, with those that are not UTF-8 spelled out.
 pub fn bytes(bytes: &[u8]) -> String {
     bytes.utf8_chunks().map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii())).collect()

@@ -184,6 +184,7 @@ impl Params {
             return Err(too_many_ids());
         }
         let filter = Filter {
+            transport: None,
             ids,
             key: self.take("key"),
             queue: self.take("queue"),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Worker;
+use crate::broker::{other_type, vortos};
 use crate::error::{Result, require};
 use crate::handler::Run;
 use crate::limits::{self, check_name};
@@ -49,6 +50,8 @@ impl Bound {
 #[derive(Default)]
 pub(super) struct Routes {
     by_type: BTreeMap<String, Vec<Arc<Bound>>>,
+    /// For Vortos's events, whose version does not count.
+    by_event: BTreeMap<String, Vec<Arc<Bound>>>,
     other_types: Vec<Arc<Bound>>,
     pub(super) described: Vec<ServedBy>,
 }
@@ -64,11 +67,18 @@ impl Routes {
         routes.by_type.extend(
             handlers.iter().flat_map(|handler| &handler.types).map(|name| (name.clone(), Vec::new())),
         );
+        routes
+            .by_event
+            .extend(routes.by_type.keys().map(|name| (vortos::unversioned(name).into(), Vec::new())));
         for handler in handlers {
             let (bound, types) =
                 (Arc::new(Bound::new(handler, worker)?), BTreeSet::from_iter(&handler.types));
             let taken =
                 routes.by_type.iter_mut().filter(|(name, _)| types.is_empty() || types.contains(name));
+            taken.for_each(|(_, handlers)| handlers.push(bound.clone()));
+            let takes =
+                |event: &str| types.is_empty() || types.iter().any(|name| vortos::unversioned(name) == event);
+            let taken = routes.by_event.iter_mut().filter(|(event, _)| takes(event));
             taken.for_each(|(_, handlers)| handlers.push(bound.clone()));
             routes.other_types.extend(types.is_empty().then_some(bound));
             routes
@@ -76,6 +86,10 @@ impl Routes {
                 .push(ServedBy { name: handler.name.clone(), types: types.into_iter().cloned().collect() });
         }
         routes.described.sort();
+        // Handlers of two versions that share a name cannot both take an event, so each keeps its own version.
+        routes
+            .by_event
+            .retain(|_, all| BTreeSet::from_iter(all.iter().map(|handler| &handler.name)).len() == all.len());
         for (type_name, handlers) in routes
             .by_type
             .iter()
@@ -94,7 +108,10 @@ impl Routes {
     /// The handlers that take the message. If there are several, it is to be split; but one that has
     /// already run it keeps it.
     pub(super) fn of(&self, message: &Message, has_run: Option<&str>) -> &[Arc<Bound>] {
-        let handlers = self.by_type.get(&message.type_name).unwrap_or(&self.other_types);
+        let handlers = (vortos::event_name(message).and_then(|event| self.by_event.get(event)))
+            .or_else(|| self.by_type.get(&message.type_name))
+            .or_else(|| self.by_type.get(&other_type(message)?))
+            .unwrap_or(&self.other_types);
         let named = |name: &str| {
             handlers
                 .iter()

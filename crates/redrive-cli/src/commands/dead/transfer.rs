@@ -89,7 +89,7 @@ pub(crate) struct ImportArgs {
     /// The database of a doctrine:// URL [default: the variable DATABASE_URL]
     #[arg(long, value_name = "URL", conflicts_with = "file")]
     database: Option<String>,
-    /// The queue that they go to [default: default]
+    /// The queue that they go to [default: that of the source named as their transport, or default]
     #[arg(long, conflicts_with = "file")]
     queue: Option<String>,
     /// The type of those that name none [default: message]
@@ -102,7 +102,12 @@ pub(super) async fn import(app: &mut App, args: ImportArgs) -> Result<()> {
         None => import_file(app, &args.file.unwrap_or_default()).await?,
         Some(url) => {
             app.require_named_store()?;
-            let source = Source::new("import", broker_url(&url, args.database.as_deref()))
+            let sources = app.file.config.sources.iter().filter(|_| args.queue.is_none());
+            let source = (sources.filter_map(|(name, source)| Some((name, source.queue.as_ref()?))))
+                .fold(
+                    Source::new("import", broker_url(&url, args.database.as_deref())),
+                    |source, (name, queue)| source.queue_for(name, queue),
+                )
                 .set(args.format, Source::format)
                 .set(args.queue, Source::queue)
                 .set(args.type_name, Source::type_name);

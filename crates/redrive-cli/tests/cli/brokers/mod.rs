@@ -20,12 +20,15 @@ macro_rules! on_brokers {
 
 mod amqp;
 mod bounds;
+mod doctrine;
+mod dsns;
 mod failover;
 mod kafka;
 mod messenger;
 mod odd_amqp;
 mod redis;
 mod rig;
+mod serialized;
 mod sqs;
 mod suite;
 mod urls;

@@ -20,6 +20,18 @@ mod reading {
     ]);
 }
 
+mod tables {
+    use super::*;
+
+    on_brokers!([postgres_table, mariadb_table, sqlite_table] [
+        a_killed_worker_loses_nothing,
+        a_store_outage_loses_nothing,
+        a_full_queue_leaves_the_rest_in_the_broker,
+        what_is_published_reads_back_as_it_was_sent,
+        a_batch_is_published_in_order,
+    ]);
+}
+
 mod writing {
     use super::*;
 

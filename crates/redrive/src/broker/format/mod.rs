@@ -7,7 +7,7 @@ mod read;
 mod symfony;
 #[cfg(test)]
 mod tests;
-pub(super) mod vortos;
+pub(crate) mod vortos;
 mod write;
 
 use std::str::FromStr;
@@ -15,7 +15,9 @@ use std::str::FromStr;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+pub(crate) use self::php::Envelope;
 pub(super) use self::read::{Fields, Reading};
+pub(crate) use self::symfony::other_type;
 use crate::Error;
 
 /// How a broker's messages are laid out. A URL can name one too, as `format=hermes`.

@@ -42,9 +42,10 @@ impl Reading {
 
     /// The class and text of the error that put it in another system's dead-letter queue.
     pub(crate) fn take_failure(&mut self) -> Option<(String, String)> {
+        let of_messenger = symfony::failure(self);
         let told = |kind: &str, name| Some((kind.into(), self.header(name)?.into()));
         let failure = told(self.header(notes::ERROR_KIND).unwrap_or("error"), notes::ERROR)
-            .or_else(|| symfony::failure(self))
+            .or(of_messenger)
             .or_else(|| told("error", vortos::FAILURE))
             .or_else(|| told("RabbitMQ", "x-first-death-reason"));
         self.attempts =

@@ -2,18 +2,57 @@
 
 use serde_json::Value;
 
-use super::php::Envelope;
+use super::php::{self, Envelope};
 use super::{Flaw, Reading, require_json};
 use crate::Message;
 use crate::broker::parcel::Parcel;
+use crate::limits::check_name;
 
-/// The type of a body that only PHP can read.
+/// The type of a serialized envelope whose class cannot be read. 0.1.0 gave it to all of them.
 const ENVELOPE: &str = "symfony.envelope";
 const STAMP: &str = r"X-Message-Stamp-Symfony\Component\Messenger\Stamp\";
+/// It covers the body, the header `type` and the stamps' headers.
+const SIGNATURE: &str = "Body-Sign";
 
-/// The last stamp of a class is the one that counts.
-fn stamp(reading: &Reading, class: &str) -> Option<Value> {
-    serde_json::from_str::<Vec<Value>>(reading.header(&format!("{STAMP}{class}"))?).ok()?.pop()
+/// A message's stamps, wherever its serializer put them.
+enum Stamps<'a> {
+    Headers(&'a Message),
+    Body(Envelope),
+}
+
+fn is_serialized(message: &Message) -> bool {
+    message.headers.get("type").is_none_or(String::is_empty) && php::is_envelope(&message.payload)
+}
+
+impl<'a> Stamps<'a> {
+    fn of(message: &'a Message) -> Self {
+        let envelope = is_serialized(message).then(|| Envelope::read(&message.payload));
+        envelope.flatten().map_or(Self::Headers(message), Self::Body)
+    }
+
+    /// A property of each stamp of a class. The last is the one that counts.
+    fn all(&self, class: &str, property: &str) -> Vec<String> {
+        let json = match self {
+            Self::Body(envelope) => return envelope.stamps(class, property),
+            Self::Headers(message) => message.headers.get(&format!("{STAMP}{class}")),
+        };
+        let stamps: Vec<Value> = json.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
+        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
+        stamps.iter().filter_map(|stamp| stamp.get(property)).map(text).collect()
+    }
+
+    fn retry_counts(&self) -> Vec<u32> {
+        self.all("RedeliveryStamp", "retryCount").iter().filter_map(|count| count.parse().ok()).collect()
+    }
+}
+
+/// The other type that a serialized envelope answers to, so that a store or a list of types from 0.1.0 still works.
+pub(crate) fn other_type(message: &Message) -> Option<String> {
+    match is_serialized(message) {
+        true if message.type_name == ENVELOPE => Some(Envelope::read(&message.payload)?.class()?.into()),
+        true => Some(ENVELOPE.into()),
+        false => None,
+    }
 }
 
 fn check_body(body: &[u8], content_type: Option<&str>) -> Result<(), Flaw> {
@@ -25,42 +64,49 @@ fn check_body(body: &[u8], content_type: Option<&str>) -> Result<(), Flaw> {
 }
 
 pub(super) fn read(reading: &mut Reading) -> Result<(), Flaw> {
-    let Some(class) = reading.header("type") else {
-        if !Envelope::is_one(&reading.message.payload) {
-            return Err("it has no type header, and is not an envelope that PHP serialized");
-        }
-        reading.message.type_name = ENVELOPE.into();
-        return Ok(());
+    let stamps = Stamps::of(&reading.message);
+    let attempts = stamps.retry_counts().pop().unwrap_or(0);
+    let class = match &stamps {
+        Stamps::Body(envelope) => envelope.class().filter(|class| check_name("", class).is_ok()),
+        Stamps::Headers(_) => reading.header("type"),
     };
-    reading.message.type_name = class.into();
-    let retries = stamp(reading, "RedeliveryStamp").and_then(|stamp| stamp["retryCount"].as_u64());
-    reading.attempts = retries.unwrap_or(0).try_into().unwrap_or(u32::MAX);
-    check_body(&reading.message.payload, reading.header("Content-Type"))
+    let is_serialized = is_serialized(&reading.message);
+    let class = class.or(is_serialized.then_some(ENVELOPE));
+    reading.message.type_name =
+        class.ok_or("it has no type header, and is not an envelope that PHP serialized")?.into();
+    reading.attempts = attempts;
+    if is_serialized { Ok(()) } else { check_body(&reading.message.payload, reading.header("Content-Type")) }
 }
 
-pub(super) fn failure(reading: &Reading) -> Option<(String, String)> {
-    const CLASS: &str = "ErrorDetailsStamp";
-    if reading.message.type_name == ENVELOPE {
-        let envelope = Envelope::read(&reading.message.payload);
-        return envelope.text(CLASS, "exceptionClass").zip(envelope.text(CLASS, "exceptionMessage"));
-    }
-    let stamp = stamp(reading, CLASS)?;
-    Some((stamp["exceptionClass"].as_str()?.into(), stamp["exceptionMessage"].as_str()?.into()))
+/// The error of a message from Messenger's failure transport. It also finds its attempts, and its own transport.
+pub(super) fn failure(reading: &mut Reading) -> Option<(String, String)> {
+    let stamps = Stamps::of(&reading.message);
+    let last = |class, property| stamps.all(class, property).pop();
+    let error =
+        last("ErrorDetailsStamp", "exceptionClass").zip(last("ErrorDetailsStamp", "exceptionMessage"));
+    let transport = last("SentToFailureTransportStamp", "originalReceiverName");
+    // Each failed attempt leaves a stamp, of which Messenger keeps ten. That of the last one has the count 0.
+    let counts = stamps.retry_counts();
+    let highest = counts.iter().max().map_or(0, |highest| highest.saturating_add(counts.contains(&0).into()));
+    reading.attempts = reading.attempts.max(highest).max(counts.len() as u32);
+    reading.message.source = transport.or(reading.message.source.take());
+    error
 }
 
 /// It adds no stamps, since PHP loads each as a class.
 pub(super) fn write(parcel: &mut Parcel, message: &Message, replays: u32) -> Result<(), Flaw> {
+    if parcel.headers.contains_key(SIGNATURE) {
+        return Ok(());
+    }
     // With these, Messenger would give a replay no retries, and no second place in its failure transport.
-    let spent = ["RedeliveryStamp", "SentToFailureTransportStamp"].into_iter().filter(|_| replays > 0);
-    if message.type_name == ENVELOPE {
-        if replays > 0 {
-            let mut envelope = Envelope::read(&parcel.body);
-            spent.for_each(|class| envelope.hide(class));
-            parcel.body = envelope.into_body().into();
+    let spent: &[_] = if replays > 0 { &["RedeliveryStamp", "SentToFailureTransportStamp"] } else { &[] };
+    if is_serialized(message) {
+        if !spent.is_empty() {
+            parcel.body = php::hide_stamps(&parcel.body, spent).into();
         }
         return Ok(());
     }
-    spent.for_each(|class| _ = parcel.headers.remove(&format!("{STAMP}{class}")));
+    spent.iter().for_each(|class| _ = parcel.headers.remove(&format!("{STAMP}{class}")));
     parcel.headers.entry("type".into()).or_insert_with(|| message.type_name.clone());
     let content_type =
         parcel.headers.entry("Content-Type".into()).or_insert_with(|| "application/json".into());

@@ -15,6 +15,26 @@ pub(super) const FAILURE: &str = "x-vortos-failure-reason";
 
 const NOT_JSON: Flaw = "the body is not JSON, which a Vortos event is";
 
+/// A type without its version: `order.placed` of `order.placed.v2`. Vortos picks handlers by that alone.
+pub(crate) fn unversioned(type_name: &str) -> &str {
+    let is_version = |digits: &str| !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
+    type_name.rsplit_once(".v").filter(|(_, version)| is_version(version)).map_or(type_name, |(name, _)| name)
+}
+
+/// The name of the event, if the message is one of Vortos's.
+pub(crate) fn event_name(message: &Message) -> Option<&str> {
+    message.headers.get(TYPE).filter(|name| **name == message.type_name).map(|name| unversioned(name))
+}
+
+pub(in crate::broker) fn is_class(type_name: &str) -> bool {
+    type_name.contains('\\')
+}
+
+/// Whether an entry of a list of types may stand for this message. Only the application knows a class's name on the wire.
+pub(in crate::broker) fn may_match(entry: &str, message: &Message) -> bool {
+    event_name(message).is_some_and(|name| unversioned(entry) == name || is_class(entry) && !is_class(name))
+}
+
 pub(super) fn read(reading: &mut Reading) -> Result<(), Flaw> {
     let [type_name, old_type, key, replays, target] =
         [TYPE, OLD_TYPE, KEY, REPLAYS, TARGET].map(|name| reading.header(name).map(String::from));

@@ -1,5 +1,6 @@
 //! Read a batch, store it, acknowledge it.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -119,7 +120,11 @@ impl Intake {
     }
 
     async fn wait_until_durable(&self) -> Result<String> {
-        self.patiently(|| self.store.wait_until_durable(&self.source.queue)).await
+        let mut lives = String::new();
+        for queue in BTreeSet::from_iter(self.source.transports.values().chain([&self.source.queue])) {
+            lives += &self.patiently(|| self.store.wait_until_durable(queue)).await?;
+        }
+        Ok(lives)
     }
 
     /// Tries a store's operation for as long as it takes, through a refusal as through an outage: giving a

@@ -13,13 +13,13 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
-use tracing::error;
+use tracing::{error, warn};
 
 use self::backlog::Backlog;
 use self::repeats::Repeats;
 pub(crate) use self::turn::Turn;
 use super::driver::{self, Broker, CONNECT_TIMEOUT, Role};
-use super::{Format, Source};
+use super::{Format, Source, vortos};
 use crate::dead::Imported;
 use crate::error::{Error, Result, require};
 use crate::limits::check_name;
@@ -59,8 +59,10 @@ impl Intake {
     pub(crate) fn new(source: &Source, store: &Arc<dyn Store>, purpose: Purpose) -> Result<Self> {
         let opened = || {
             check_name("source's name", &source.name)?;
-            check_name("queue", &source.queue)?;
-            crate::message::check_not_own(&source.queue)?;
+            for queue in source.transports.values().chain([&source.queue]) {
+                check_name("queue", queue)?;
+                crate::message::check_not_own(queue)?;
+            }
             source
                 .types
                 .iter()
@@ -89,6 +91,15 @@ impl Intake {
             Purpose::Import => error,
             _ => Error::Invalid(format!("the source {:?}: {error}", source.name)),
         })?;
+        if let Some(class) =
+            source.types.iter().find(|entry| format == Format::Vortos && vortos::is_class(entry))
+        {
+            warn!(
+                source = source.name,
+                r#type = class,
+                "types has a PHP class, so every event is taken; list names on the wire, such as order.placed"
+            );
+        }
         Ok(Self {
             source: source.clone(),
             broker,

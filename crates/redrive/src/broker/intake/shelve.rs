@@ -12,14 +12,14 @@ use tracing::{error, info};
 
 use super::{Intake, Purpose};
 use crate::broker::driver::Bookmarks;
-use crate::broker::format::Reading;
+use crate::broker::format::{Reading, other_type, vortos};
 use crate::broker::parcel::{Parcel, Position, Start, digest};
-use crate::limits::next_batch;
+use crate::limits::{check_name, next_batch};
 use crate::message::{Died, Progress, Undo};
 use crate::store::{Condition, Entry};
 use crate::text::{clean_error, clean_kind};
 use crate::time::{Clock, Micros, to_milli};
-use crate::{Reason, Result, dead};
+use crate::{Message, Reason, Result, dead};
 
 /// A flood of unreadable messages gets one line in so long.
 const LOG_WINDOW: Duration = Duration::from_secs(5);
@@ -45,16 +45,18 @@ impl<'a> Shelver<'a> {
         let mut logs: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for parcel in parcels {
             let position = parcel.position;
-            let placed = self.entry(parcel, now).map(|entry| (position, entry));
-            logs.entry(position.map(|position| position.partition)).or_default().extend(placed);
+            if let Some((queue, entry)) = self.entry(parcel, now) {
+                let partition = position.map(|position| position.partition);
+                logs.entry((partition, queue)).or_default().push((position, entry));
+            }
         }
         let marks = &self.marks;
-        let admit = logs.into_iter().map(|(partition, entries)| async move {
+        let admit = logs.into_iter().map(|((partition, queue), entries)| async move {
             let mut mark = partition.and_then(|partition| marks.get(&partition).cloned().flatten());
             let mut entries = entries.into_iter();
             while entries.len() > 0 {
                 let batch = next_batch(&mut entries, |(_, entry)| entry.size());
-                mark = intake.patiently(|| intake.admit(&batch, mark.clone())).await?;
+                mark = intake.patiently(|| intake.admit(queue, &batch, mark.clone())).await?;
             }
             Ok(partition.map(|partition| (partition, mark)))
         });
@@ -66,16 +68,16 @@ impl<'a> Shelver<'a> {
         Ok(())
     }
 
-    /// `None` for a type that the source passes over.
-    fn entry(&mut self, parcel: Parcel, now: Micros) -> Option<Entry> {
+    /// The entry and its queue, or `None` for a type that the source passes over.
+    fn entry(&mut self, parcel: Parcel, now: Micros) -> Option<(&'a str, Entry)> {
         let Intake { source, format, broker, purpose, .. } = self.intake;
-        let body = parcel.body.clone();
+        let (body, is_from_log) = (parcel.body.clone(), parcel.position.is_some());
         let mut reading = format.read(parcel, &source.fields, now);
         let failure = (*purpose == Purpose::Import).then(|| reading.take_failure());
         let Reading { mut message, due, attempts, replays, identity, flaw, failed_at } = reading;
         if message.type_name.is_empty() {
             message.type_name = "undecodable".into();
-        } else if !source.types.is_empty() && !source.types.contains(&message.type_name) {
+        } else if !is_listed(&source.types, &message) {
             // A slip in the list would pass over everything.
             if self.passed_over.len() < TYPES_LOGGED && self.passed_over.insert(message.type_name.clone()) {
                 info!(
@@ -86,8 +88,12 @@ impl<'a> Shelver<'a> {
             }
             return None;
         }
-        message.queue.clone_from(&source.queue);
-        message.source = Some(source.name.clone());
+        // An imported letter keeps the name of the transport on which it failed. A log's marks lie in one queue.
+        let transport = message.source.take().filter(|name| check_name("", name).is_ok());
+        let queue = transport.as_ref().and_then(|name| source.transports.get(name)).filter(|_| !is_from_log);
+        let queue = queue.unwrap_or(&source.queue);
+        message.queue.clone_from(queue);
+        message.source = transport.or_else(|| Some(source.name.clone()));
         message.priority = message.priority.saturating_add(source.priority);
 
         let mut entry = Entry { due, ..message.entry() };
@@ -117,10 +123,8 @@ impl<'a> Shelver<'a> {
                 (Reason::Imported, failure.unwrap_or_else(unknown))
             }
             (None, None) => {
-                return Some(Entry {
-                    progress: (attempts > 0 || replays > 0).then(|| progress.encode()),
-                    ..entry
-                });
+                let progress = (attempts > 0 || replays > 0).then(|| progress.encode());
+                return Some((queue, Entry { progress, ..entry }));
             }
         };
         let (error_kind, error) = (clean_kind(&error_kind), clean_error(&error));
@@ -128,7 +132,7 @@ impl<'a> Shelver<'a> {
         let failed_at = to_milli(failed_at.map_or(now, |at| at.min(now)));
         let undo = Undo { failed_at: Some(failed_at), ..Undo::default() };
         let (death, progress) = dead::bury(&message, Progress { undo, ..progress }, died);
-        Some(Entry { progress: Some(progress), dead: Some((death, failed_at)), ..entry })
+        Some((queue, Entry { progress: Some(progress), dead: Some((death, failed_at)), ..entry }))
     }
 
     fn log(&mut self) {
@@ -144,6 +148,12 @@ impl Drop for Shelver<'_> {
     fn drop(&mut self) {
         self.log();
     }
+}
+
+fn is_listed(types: &[String], message: &Message) -> bool {
+    types.is_empty()
+        || types.iter().any(|entry| *entry == message.type_name || vortos::may_match(entry, message))
+        || other_type(message).is_some_and(|other| types.contains(&other))
 }
 
 fn last_in(mark: Option<&[u8]>) -> Option<Position> {
@@ -179,10 +189,10 @@ impl Intake {
     /// Admits what the partition's mark does not cover, and moves the mark in the same commit. Returns it.
     async fn admit(
         &self,
+        queue: &str,
         batch: &[(Option<Position>, Entry)],
         mut mark: Option<Vec<u8>>,
     ) -> Result<Option<Vec<u8>>> {
-        let queue = &self.source.queue;
         loop {
             let stored = last_in(mark.as_deref());
             let is_stored =

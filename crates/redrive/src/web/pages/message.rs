@@ -55,7 +55,9 @@ pub(super) async fn show(app: App, visitor: Visitor, Segment(id): Segment, param
         (&message.payload[..message.payload.len().min(SHOWN)], message.payload.len() > SHOWN);
     let text = str::from_utf8(&message.payload).ok();
     let is_json = !is_cut && text.is_some_and(is_shallow_json);
+    let php = show::php(&message.payload);
     let views: &[_] = match text {
+        _ if php.is_some() => &["PHP", "text", "hex"],
         Some(_) if is_json => &["JSON", "text", "hex"],
         Some(_) => &["text", "hex"],
         None => &["hex", "text"],
@@ -64,11 +66,14 @@ pub(super) async fn show(app: App, visitor: Visitor, Segment(id): Segment, param
     let payload = match (*view, text) {
         // It keeps the order of keys and the digits of numbers.
         ("JSON", Some(text)) => jsonformat::format(text, jsonformat::Indentation::TwoSpace),
+        ("PHP", _) => php.unwrap_or_default(),
         ("hex", _) => hex(shown),
         _ => show::bytes(shown),
     };
     let f = Frame::new(visitor, if letter.is_some() { "/dead" } else { "/waiting" }, &Params::default());
     let editable = text.filter(|text| !is_cut && !text.contains(is_hidden));
+    // That view has a limit of its own, and says when it is reached.
+    let is_cut = is_cut && *view != "PHP";
     page(&Page {
         f,
         message,

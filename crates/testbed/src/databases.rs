@@ -1,0 +1,60 @@
+//! An application's database, with statements run through each server's own client.
+
+use std::process::Command;
+
+use rustix::process::Signal;
+
+use crate::server::{Server, find, run};
+use crate::{PASSWORD, TestStore};
+
+impl TestStore {
+    /// MariaDB with its default settings. It is no store, but holds an application's tables.
+    pub fn mariadb() -> Self {
+        let server = Server::new(&find("mariadbd", "mariadb-server"), "ready for connections", Signal::KILL);
+        let [data, socket, script] =
+            ["data", "socket", "init.sql"].map(|name| server.path(name).display().to_string());
+        let common = ["--no-defaults", &format!("--datadir={data}"), "--innodb-log-file-size=8M"];
+        run(server.command(&find("mariadb-install-db", "mariadb-server")).args(common).arg("--skip-test-db"));
+        server.write(
+            "init.sql",
+            &format!(
+                "CREATE DATABASE IF NOT EXISTS shop CHARACTER SET utf8mb4;\n\
+                 GRANT ALL ON shop.* TO app@'127.0.0.1' IDENTIFIED BY '{PASSWORD}';\n"
+            ),
+        );
+        let port = server.port;
+        let own = format!(
+            "--bind-address=127.0.0.1 --port={port} --socket={socket} --init-file={script} --skip-name-resolve"
+        );
+        let server = server.started(&Vec::from_iter(common.into_iter().chain(own.split(' '))));
+        Self::new(format!("mysql://app:{PASSWORD}@127.0.0.1:{port}/shop"), vec![server])
+    }
+
+    /// Runs statements on PostgreSQL, MariaDB or SQLite, and returns the first column of a query's rows.
+    pub fn sql(&self, sql: &str) -> Vec<String> {
+        if let Some(file) = self.url.strip_prefix("sqlite://") {
+            let db = rusqlite::Connection::open(file).unwrap();
+            db.busy_timeout(std::time::Duration::from_secs(60)).unwrap();
+            if !sql.starts_with("SELECT") {
+                return db.execute_batch(sql).map(|()| Vec::new()).unwrap();
+            }
+            let mut query = db
+                .prepare(&format!("WITH found(one) AS ({sql}) SELECT CAST(one AS TEXT) FROM found"))
+                .unwrap();
+            return query.query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect();
+        }
+        let mut client;
+        if self.url.starts_with("mysql") {
+            client = Command::new(find("mariadb", "mariadb-server"));
+            let args = format!("--no-defaults -NBr -h127.0.0.1 -P{} -uapp -p{PASSWORD} shop", self.port());
+            client.args(args.split(' ')).arg("--default-character-set=utf8mb4");
+            client.arg("--init-command=SET sql_mode = 'NO_BACKSLASH_ESCAPES,STRICT_ALL_TABLES'");
+        } else {
+            client = Command::new(find("psql", "postgresql"));
+            client.args(["-XAtq", "-v", "ON_ERROR_STOP=1", &self.url]).env("PGCLIENTENCODING", "UTF8");
+        }
+        let mut script = tempfile::NamedTempFile::new().unwrap();
+        std::io::Write::write_all(&mut script, sql.as_bytes()).unwrap();
+        run(client.stdin(script.reopen().unwrap())).lines().map(Into::into).collect()
+    }
+}
