@@ -15,6 +15,8 @@ mod checkpoints;
 mod clock;
 mod config;
 mod confirming;
+#[cfg(all(feature = "postgres", feature = "redis"))]
+mod copies;
 mod crashes;
 mod dead;
 mod files;
