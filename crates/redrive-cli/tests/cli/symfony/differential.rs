@@ -185,6 +185,13 @@ fn rabbitmq(version: &str, serializer: &str) {
     compare(|_| App::new(version, serializer, SQLITE, &rabbit.url()), false);
 }
 
+/// Its worker settles a retry otherwise than the versions before and after it.
+#[test]
+#[ignore = "needs a server: run scripts/test"]
+fn between_the_oldest_and_the_newest() {
+    redis("6.4", "php");
+}
+
 macro_rules! on_every_transport {
     ($($name:ident: $version:ident $serializer:literal),+) => {
         $(mod $name {

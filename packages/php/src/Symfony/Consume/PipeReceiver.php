@@ -82,10 +82,16 @@ final class PipeReceiver implements ReceiverInterface, EventSubscriberInterface
     public function ack(Envelope $envelope): void
     {
         $delivery = $this->delivery($envelope);
-        if ($delivery !== null) {
-            unset($this->deliveries[$delivery->message->id]);
-            $this->pipe->answer($delivery->message, Outcome::Done);
+        if ($delivery === null) {
+            return;
         }
+        // Messenger 6.4 also acknowledges a message that has failed and is to be retried.
+        if ($delivery->failure !== null) {
+            $this->answerFailure($delivery, $delivery->failure);
+            return;
+        }
+        unset($this->deliveries[$delivery->message->id]);
+        $this->pipe->answer($delivery->message, Outcome::Done);
     }
 
     public function reject(Envelope $envelope): void
