@@ -13,7 +13,10 @@ impl TestStore {
         let server = Server::new(&find("mariadbd", "mariadb-server"), "ready for connections", Signal::KILL);
         let [data, socket, script] =
             ["data", "socket", "init.sql"].map(|name| server.path(name).display().to_string());
-        let common = ["--no-defaults", &format!("--datadir={data}"), "--innodb-log-file-size=8M"];
+        // A server that starts deletes the temporary tables that it finds, so each needs a folder of its own.
+        let (data, temporary) =
+            (format!("--datadir={data}"), format!("--tmpdir={}", server.path("").display()));
+        let common = ["--no-defaults", &data, &temporary, "--innodb-log-file-size=8M"];
         run(server.command(&find("mariadb-install-db", "mariadb-server")).args(common).arg("--skip-test-db"));
         server.write(
             "init.sql",

@@ -204,7 +204,11 @@ fn failed_rows_move_in_and_back(db: &TestStore) {
         at(-600)
     );
     let [bodies, back] = ["body", "headers"].map(|column| db.sql(&format!("SELECT {column} {due}")));
-    assert_eq!((&*bodies[0], bodies[1].len()), (rows[0].0, serialized.len()));
+    let hidden =
+        ["RedeliveryStamp", "SentToFailureTransportStamp"].iter().fold(serialized.clone(), |body, class| {
+            body.replace(&format!(r#"{class}\";a:"#), &format!(r#"{}_\";a:"#, &class[..class.len() - 1]))
+        });
+    assert_eq!(bodies.join("\n"), format!("{}\n{hidden}", rows[0].0));
     let theirs = |json: &str| {
         let mut headers: serde_json::Map<_, _> = serde_json::from_str(json).unwrap();
         headers.retain(|name, _| !name.starts_with("redrive-"));

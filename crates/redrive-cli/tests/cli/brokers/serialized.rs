@@ -47,6 +47,18 @@ fn the_class_is_the_type_and_the_properties_are_shown_and_found() {
     {
         assert_eq!(on.lines(&format!("dead list --search '{text}'")).len(), count, "{text}");
     }
+
+    #[cfg(feature = "web")]
+    {
+        const TOKEN: &str = "open-sesame-0123456789";
+        let server = Running::start(on.command("serve --listen 0").env("REDRIVE_TOKEN", TOKEN));
+        let said = server.wait_for("The dashboard is at", 1).remove(0);
+        let url =
+            format!("{}messages/{}", said.rsplit(' ').next().unwrap(), letters[0]["id"].as_str().unwrap());
+        let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+        let page = block_on(async { client.get(url).bearer_auth(TOKEN).send().await?.text().await }).unwrap();
+        assert!(page.contains("App\\Boom {\n  order: 7\n"), "{page}");
+    }
 }
 
 #[test]

@@ -50,7 +50,7 @@ impl From<sqlx::Error> for Fault {
             "42P01" | "42S02" => Self::NoTable,
             "40001" | "40P01" => Self::Conflict(error.message().into()),
             // The server's text quotes the value.
-            code if code.starts_with("22") => {
+            code if code.starts_with("22") || error.message().starts_with("Incorrect string value") => {
                 Self::Refused(format!("a value does not fit the table's column (SQLSTATE {code})"))
             }
             _ => Self::Other(error.message().into()),

@@ -52,8 +52,9 @@ impl Queue {
             self.table.name
         );
         // A row that was due before it was created is one of Redrive's own, in UTC.
-        let row = db.query(sql, Vec::new()).await?.pop().filter(|row| row[1] <= row[2]);
-        let newest = row.and_then(|row| str::from_utf8(&row[0]).ok()?.parse().ok().zip(zone::parse(&row[1])));
+        let created = |row: &Row| zone::parse(&row[1]).filter(|_| row[1] <= row[2]);
+        let row = db.query(sql, Vec::new()).await?.pop();
+        let newest = row.and_then(|row| Some((str::from_utf8(&row[0]).ok()?.parse().ok()?, created(&row))));
         self.zone.observe(newest, Timestamp::now());
         Ok(())
     }

@@ -33,11 +33,11 @@ impl Zone {
         self.named.is_some()
     }
 
-    /// Learns from the id and the time of creation of the table's newest row.
-    pub(super) fn observe(&mut self, newest: Option<(i64, DateTime)>, now: Timestamp) {
+    /// Learns from the id of the table's newest row, and its time of creation if Messenger wrote that.
+    pub(super) fn observe(&mut self, newest: Option<(i64, Option<DateTime>)>, now: Timestamp) {
         let highest = self.watched.map_or(0, |(_, id)| id);
         let watched = self.watched.replace((now, newest.map_or(0, |(id, _)| id).max(highest)));
-        let Some((id, created)) = newest else { return };
+        let Some((id, Some(created))) = newest else { return };
         let ahead = created.duration_since(Offset::UTC.to_datetime(now)).as_secs();
         // The first offset at which the row is not in the future.
         let offset = (ahead - SLACK + STEP - 1).div_euclid(STEP) * STEP;
@@ -91,7 +91,7 @@ mod tests {
         let mut zone = Zone::new(None, TimeZone::fixed(Offset::constant(machine)));
         for look in looks {
             let created = |minutes| Offset::UTC.to_datetime(now + SignedDuration::from_mins(minutes));
-            zone.observe(look.map(|(id, minutes)| (id, created(minutes))), now);
+            zone.observe(look.map(|(id, minutes)| (id, Some(created(minutes)))), now);
         }
         f64::from(zone.offset(now).seconds()) / 3600.0
     }

@@ -27,7 +27,7 @@ pub(super) fn read_server(mut address: Address) -> Result<RedisServer> {
         address.path = format!("/{number}");
     }
     address.finish(
-        "key, schedule, group, db, cacert, ssl_cert_reqs, and Messenger's but for those of Sentinel",
+        "key, schedule, group, db, cacert, ssl_cert_reqs, and Messenger's, apart from those for Sentinel",
     )?;
     require!(
         address.path.bytes().skip(1).all(|byte| byte.is_ascii_digit()),
