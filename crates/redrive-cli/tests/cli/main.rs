@@ -1,6 +1,13 @@
 //! The real binary, on every store.
 
-#[cfg(all(feature = "amqp", feature = "kafka", feature = "postgres", feature = "redis", feature = "sqs"))]
+#[cfg(all(
+    feature = "amqp",
+    feature = "doctrine",
+    feature = "kafka",
+    feature = "postgres",
+    feature = "redis",
+    feature = "sqs"
+))]
 mod brokers;
 mod bulk;
 mod causes;
@@ -37,7 +44,7 @@ mod rig;
 #[cfg(all(feature = "postgres", feature = "redis"))]
 mod servers;
 mod sqlite_file;
-#[cfg(all(feature = "amqp", feature = "postgres", feature = "redis", feature = "web"))]
+#[cfg(all(feature = "amqp", feature = "doctrine", feature = "postgres", feature = "redis", feature = "web"))]
 mod symfony;
 #[cfg(all(feature = "postgres", feature = "redis"))]
 mod upgrades;

@@ -66,6 +66,7 @@ impl Pair {
 
         redrive.configure();
         // Batches are only equal if all their messages are there from the start, as they were for Messenger.
+        redrive.ok("migrate");
         redrive.ok("pause reports");
         let worker = redrive.start("work");
         until(|| redrive.lines("list --queue reports").len() == REPORTS.len());
@@ -182,6 +183,13 @@ fn redis(version: &str, serializer: &str) {
 fn rabbitmq(version: &str, serializer: &str) {
     let rabbit = Rabbit::shared();
     compare(|_| App::new(version, serializer, SQLITE, &rabbit.url()), false);
+}
+
+/// Its worker settles a retry otherwise than the versions before and after it.
+#[test]
+#[ignore = "needs a server: run scripts/test"]
+fn between_the_oldest_and_the_newest() {
+    redis("6.4", "php");
 }
 
 macro_rules! on_every_transport {

@@ -42,9 +42,10 @@ impl Reading {
 
     /// The class and text of the error that put it in another system's dead-letter queue.
     pub(crate) fn take_failure(&mut self) -> Option<(String, String)> {
+        let of_messenger = symfony::failure(self);
         let told = |kind: &str, name| Some((kind.into(), self.header(name)?.into()));
         let failure = told(self.header(notes::ERROR_KIND).unwrap_or("error"), notes::ERROR)
-            .or_else(|| symfony::failure(self))
+            .or(of_messenger)
             .or_else(|| told("error", vortos::FAILURE))
             .or_else(|| told("RabbitMQ", "x-first-death-reason"));
         self.attempts =
@@ -142,6 +143,8 @@ impl Format {
             Self::Raw if exact.null => Err("its value is null"),
             Self::Raw => Ok(()),
             Self::Hermes => hermes::read(&mut reading),
+            // An application's own serializer may write any body, and no header.
+            Self::Symfony if fields.type_name.is_some() => symfony::read(&mut reading).or(Ok(())),
             Self::Symfony => symfony::read(&mut reading),
             Self::Vortos => vortos::read(&mut reading),
         };

@@ -82,10 +82,16 @@ final class PipeReceiver implements ReceiverInterface, EventSubscriberInterface
     public function ack(Envelope $envelope): void
     {
         $delivery = $this->delivery($envelope);
-        if ($delivery !== null) {
-            unset($this->deliveries[$delivery->message->id]);
-            $this->pipe->answer($delivery->message, Outcome::Done);
+        if ($delivery === null) {
+            return;
         }
+        // Messenger 6.4 also acknowledges a message that has failed and is to be retried.
+        if ($delivery->failure !== null) {
+            $this->answerFailure($delivery, $delivery->failure);
+            return;
+        }
+        unset($this->deliveries[$delivery->message->id]);
+        $this->pipe->answer($delivery->message, Outcome::Done);
     }
 
     public function reject(Envelope $envelope): void
@@ -103,16 +109,6 @@ final class PipeReceiver implements ReceiverInterface, EventSubscriberInterface
         // Middleware may have replaced the envelope, or thrown with that of another message.
         $stamp = $envelope->last(RedriveStamp::class) ?? RedriveStamp::of($envelope->getMessage());
         return $this->deliveries[$stamp->id ?? $this->latest->message->id ?? ''] ?? null;
-    }
-
-    /** Answers for what the worker has left when it stops. That spends no attempt. */
-    public function close(): void
-    {
-        $this->answerUnsettled();
-        foreach (array_reverse($this->unstarted) as $message) {
-            $this->pipe->answer($message, Outcome::Snooze, afterMs: 0);
-        }
-        $this->unstarted = [];
     }
 
     private function readCall(): bool
@@ -169,7 +165,11 @@ final class PipeReceiver implements ReceiverInterface, EventSubscriberInterface
         );
     }
 
-    private function answerUnsettled(): void
+    /**
+     * Answers for what the worker was given and has not settled. If it stops in the middle of a call, the rest gets no
+     * answer: Redrive gives that to the next process, in order and with no attempt spent.
+     */
+    public function answerUnsettled(): void
     {
         foreach ($this->deliveries as $delivery) {
             if ($delivery->failure !== null) {
