@@ -27,7 +27,7 @@ mod tables {
         a_killed_worker_loses_nothing,
         a_store_outage_loses_nothing,
         a_full_queue_leaves_the_rest_in_the_broker,
-        what_is_published_reads_back_as_it_was_sent,
+        a_key_that_is_published_twice_runs_once,
         a_batch_is_published_in_order,
     ]);
 }

@@ -32,6 +32,8 @@ pub(super) struct Queue {
     is_recovering: bool,
     /// When to look next for rows that have no delay and yet seem not to be due. No index finds them.
     scan_at: Instant,
+    /// The last batch was full.
+    has_backlog: bool,
     has_warned: bool,
 }
 
@@ -42,10 +44,20 @@ fn claim_at(time: Timestamp) -> String {
 impl Queue {
     pub(super) fn new(table: Arc<Table>) -> Self {
         let zone = Zone::new(table.zone.clone(), TimeZone::system());
-        Self { table, zone, is_recovering: true, scan_at: Instant::now(), has_warned: false }
+        Self {
+            table,
+            zone,
+            is_recovering: true,
+            scan_at: Instant::now(),
+            has_backlog: false,
+            has_warned: false,
+        }
     }
 
     async fn watch_zone(&mut self, db: &mut Connection) -> Result<(), Fault> {
+        if self.zone.is_named() {
+            return Ok(());
+        }
         let (id, created, available) = (db.text("id"), db.time("created_at"), db.time("available_at"));
         let sql = format!(
             "SELECT {id}, {created}, {available} FROM {} m ORDER BY m.id DESC LIMIT 1",
@@ -73,6 +85,22 @@ impl Queue {
             true => is_free,
             false => format!("{is_free} AND (available_at <= {}{or_undelayed})", self.zone.write(now, 0)),
         }
+    }
+
+    /// To break ties by id, MySQL would sort a whole backlog for each batch. This leaves it the batch's last second to sort.
+    async fn narrowed(&self, db: &mut Connection, condition: String, most: usize) -> Result<String, Fault> {
+        if !self.has_backlog || !matches!(db, Connection::MySql(_)) {
+            return Ok(condition);
+        }
+        let (time, table) = (db.time("available_at"), &self.table.name);
+        let sql = format!(
+            "SELECT {time} FROM {table} WHERE {condition} ORDER BY available_at LIMIT 1 OFFSET {most}"
+        );
+        let last = db.query(sql, vec![self.table.queue_name.clone()]).await?.pop();
+        Ok(match last.and_then(|row| zone::parse(&row[0])) {
+            Some(last) => format!("{condition} AND available_at <= {}", zone::literal(last)),
+            None => condition,
+        })
     }
 
     /// Claims those of the rows that a consumer has not taken since they were picked.
@@ -136,13 +164,20 @@ impl Layout for Queue {
         }
         let began = Instant::now();
         db.begin(false).await?;
-        if !self.zone.is_named() {
+        self.watch_zone(db).await?;
+        let (now, scans) = (Timestamp::now(), began >= self.scan_at);
+        let (condition, queue) = (
+            self.narrowed(db, self.is_available(now, scans), most).await?,
+            vec![self.table.queue_name.clone()],
+        );
+        let ids = pick(db, (&self.table.name, "body"), (&condition, queue), "available_at", most).await?;
+        // A row that has only just come may be the first to show the zone, and so turn out not to be due.
+        if !ids.is_empty() {
             self.watch_zone(db).await?;
         }
-        let (now, scans) = (Timestamp::now(), began >= self.scan_at);
-        let (condition, queue) = (self.is_available(now, scans), vec![self.table.queue_name.clone()]);
-        let ids = pick(db, (&self.table.name, "body"), (&condition, queue), "available_at", most).await?;
         db.commit().await?;
+        let condition = self.is_available(now, scans);
+        self.has_backlog = ids.len() == most;
         if scans && ids.len() < most {
             self.scan_at = began + (50 * began.elapsed()).max(Duration::from_secs(1));
         }
