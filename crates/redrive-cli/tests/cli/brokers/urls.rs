@@ -65,7 +65,7 @@ fn an_option_that_cannot_be_honoured_is_named_and_its_value_is_not() {
             "amqps://app:SECRET@127.0.0.1:1?queue=q",
             &["password", "verify", "heartbeat", "server_name_indication"][..],
         ),
-        ("rediss://:SECRET@127.0.0.1:1?key=k", &["auth", "ssl", "ssl_cert_reqs"]),
+        ("rediss://:SECRET@127.0.0.1:1?key=k", &["token", "ssl", "ssl_cert_reqs"]),
         ("kafka://key:SECRET@127.0.0.1:1/t?group=g", &["acks", "sasl.jaas.config", "secret"]),
         ("http://127.0.0.1:1/123456789012/q?region=r", &["secret_key"]),
     ] {
