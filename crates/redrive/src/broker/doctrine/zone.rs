@@ -1,6 +1,6 @@
 //! The zone of a table's times, which the table does not say.
 //!
-//! Messenger 6.4 and later write UTC, and 5.4 writes PHP's default zone. A row that appears while the table
+//! Messenger 6.3 and later write UTC, and 5.4 writes PHP's default zone. A row that appears while the table
 //! is watched shows which: it was created just now.
 
 use jiff::civil::DateTime;

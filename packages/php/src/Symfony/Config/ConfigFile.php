@@ -7,6 +7,7 @@ namespace Redrive\Symfony\Config;
 use Closure;
 use Symfony\Component\Console\Exception\InvalidArgumentException;
 use Symfony\Component\Console\Exception\RuntimeException;
+use Symfony\Component\HttpKernel\Kernel;
 
 /**
  * Writes the redrive.toml that equals the application's Messenger configuration.
@@ -117,8 +118,11 @@ final class ConfigFile
     private function sources(array $transport): array
     {
         $isDoctrine = $this->scheme($transport) === 'doctrine';
+        // The table's times name no zone. Messenger wrote them in PHP's before 6.3.
+        $isOld = version_compare(Kernel::VERSION, '6.3', '<');
+        $zone = $isDoctrine ? ['timezone' => $isOld ? date_default_timezone_get() : 'UTC'] : [];
         $source = fn (array $more): array => [
-            'url' => self::quote($this->urls->transport($transport['dsn'], $transport['options'] + $more)),
+            'url' => self::quote($this->urls->transport($transport['dsn'], $transport['options'] + $more + $zone)),
             'database' => $isDoctrine ? self::quote($this->urls->connection($this->connection($transport))) : null,
             'format' => '"symfony"',
             // With a type to fall back on, the source takes bodies that Messenger's serializers would not write.
