@@ -173,6 +173,7 @@ fn furnish(on: &TestStore) -> Value {
     on.write("messages.jsonl", &blocks_of(format!("{ROOT}/docs/sending.md").as_ref(), "json")[0]);
     on.write("customers.csv", &blocks("csv")[0]);
     on.write("redrive.toml", "[handlers.any]\nexec = 'true'");
+    on.write("worker.php", format!("<?php require '{EXAMPLES}/handlers/greet.php';"));
     let scripts = "for name in send-mail handle job; do echo true > $name.sh; chmod +x $name.sh; done";
     run(&mut shell(on, &format!("{scripts}; mkdir -p .local/share/bash-completion/completions")));
     on.ok(r#"send charge '{"order":7}' --queue payments --header tenant=acme"#);

@@ -53,12 +53,16 @@ fn names_variables_and_holds_no_secret() {
 #[test]
 #[ignore = "needs Symfony: run scripts/test"]
 fn names_the_zone_that_messenger_writes_its_table_in() {
-    for (version, zone) in [(OLDEST, "America%2FNew_York"), (NEWEST, "UTC")] {
+    for (version, zone) in [(OLDEST, Some("America%2FNew_York")), (NEWEST, None)] {
         let app = App::new(version, "php", SQLITE, "doctrine://default");
         app.write("zone.ini", "date.timezone = America/New_York");
         let output = app.console("redrive:config").env("PHP_INI_SCAN_DIR", ":.").output().unwrap();
         let config = String::from_utf8(output.stdout).unwrap();
-        assert!(config.contains(&format!("&timezone={zone}\"")), "{config}");
+        assert_eq!(
+            config.split("timezone=").nth(1).and_then(|rest| rest.split('"').next()),
+            zone,
+            "{config}"
+        );
         app.write("redrive.toml", config);
         app.ok("work --check");
     }

@@ -118,9 +118,9 @@ final class ConfigFile
     private function sources(array $transport): array
     {
         $isDoctrine = $this->scheme($transport) === 'doctrine';
-        // The table's times name no zone. Messenger wrote them in PHP's before 6.3.
-        $isOld = version_compare(Kernel::VERSION, '6.3', '<');
-        $zone = $isDoctrine ? ['timezone' => $isOld ? date_default_timezone_get() : 'UTC'] : [];
+        // Before 6.3, Messenger wrote the table's times in PHP's zone, which the table does not name.
+        $isLocal = version_compare(Kernel::VERSION, '6.3', '<') && date_default_timezone_get() !== 'UTC';
+        $zone = $isDoctrine && $isLocal ? ['timezone' => date_default_timezone_get()] : [];
         $source = fn (array $more): array => [
             'url' => self::quote($this->urls->transport($transport['dsn'], $transport['options'] + $more + $zone)),
             'database' => $isDoctrine ? self::quote($this->urls->connection($this->connection($transport))) : null,
