@@ -106,7 +106,9 @@ impl Event {
 impl Station {
     pub(super) async fn take_up(self: &Arc<Self>, job: Job, seat: Option<Seat>) -> Ended {
         let (began, is_probe) = (Instant::now(), job.is_probe);
-        let ended = AssertUnwindSafe(self.run_job(job, began, seat)).catch_unwind().await;
+        // The future is large, and pinning it first keeps each wrapper from copying it.
+        let run = pin!(self.run_job(job, began, seat));
+        let ended = AssertUnwindSafe(run).catch_unwind().await;
         // With no result it counts as a crash, so a message that always causes this ends as a dead letter.
         let (report, sign) = ended.unwrap_or_else(|panic| {
             self.engine.panicked("an attempt", &*panic);
